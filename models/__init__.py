@@ -1,0 +1,7 @@
+"""Checkpoint → graph; the tokenizer; running a call; the prefix cache. Knows nothing of questions."""
+
+import os
+
+# Importing OpenVINO sends a telemetry event unless this is set first. Every import of it is below this package.
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

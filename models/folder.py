@@ -1,0 +1,68 @@
+"""A converted model on disk: a manifest, 16-bit weights and the tokenizer's graph.
+
+The model's own graph is built from these at load time, so a folder does not depend on how a release lays
+the graph out.
+"""
+
+import mmap
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asktree.models.architecture import Architecture
+from asktree.models.checkpoint import read_json
+from asktree.models.errors import ModelError
+
+FORMAT = 1
+MANIFEST = "asktree.json"
+WEIGHTS = "weights.bin"
+TOKENIZER = "tokenizer.xml"
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    path: Path
+    name: str
+    source: str  # hub id @ commit, or the name of the checkpoint's folder
+    release_date: str
+    architecture: Architecture
+    chat_template: str | None
+    special_tokens: dict[str, str]  # bos_token, eos_token → its text
+    control_tokens: dict[str, int]  # text → id; never produced from users' text
+    identity: str  # a digest of all that decides the model's outputs
+    files: dict[str, dict[str, Any]]  # name → bytes, sha256
+    tensors: dict[str, dict[str, Any]]  # name → dtype, shape, offset in the weights file
+
+    @classmethod
+    def open(cls, path: Path) -> "ModelFolder":
+        manifest = read_json(path / MANIFEST)
+        if (found := manifest.pop("format", None)) != FORMAT:
+            raise ModelError(f"{path} has format {found}, and this release reads format {FORMAT}. Upgrade asktree.")
+        try:
+            folder = cls(path, architecture=Architecture(**manifest.pop("architecture")), **manifest)
+        except (KeyError, TypeError) as error:
+            raise ModelError(f"{path / MANIFEST} is damaged ({error}). Delete its folder and convert again.") from None
+        for name, file in folder.files.items():
+            if not (path / name).is_file() or (path / name).stat().st_size != file["bytes"]:
+                raise ModelError(f"{path / name} is missing or cut off. Delete its folder and convert again.")
+        return folder
+
+    @cached_property
+    def _weights(self) -> mmap.mmap:
+        with (self.path / WEIGHTS).open("rb") as file:
+            # Copy-on-write, as OpenVINO shares only writable arrays. Nothing writes to it.
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+
+    def weight(self, name: str) -> NDArray[Any]:
+        """A view of the mapped file."""
+        tensor = self.tensors[name]
+        return np.ndarray(tensor["shape"], tensor["dtype"], self._weights, tensor["offset"])
+
+    def release_pages(self) -> None:
+        """Drops the mapped weights from resident memory. They are read again from the file when touched."""
+        if hasattr(mmap, "MADV_DONTNEED"):
+            self._weights.madvise(mmap.MADV_DONTNEED)

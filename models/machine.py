@@ -1,0 +1,45 @@
+"""How many cores and how much memory this process may use. OpenVINO does not look at cgroups."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """The smaller of the CPU affinity and the cgroup's quota, rounded up."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for group in _cgroups(root, "cpu"):
+        for words in (_read(group / "cpu.max"), _read(group / "cpu.cfs_quota_us") + _read(group / "cpu.cfs_period_us")):
+            if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
+                limits.append(math.ceil(int(words[0]) / int(words[1])))
+    return min(limits)
+
+
+def usable_memory(root: Path = Path("/")) -> int:
+    """The smaller of the machine's memory and the cgroup's limit, in bytes."""
+    limits = [psutil.virtual_memory().total]
+    for group in _cgroups(root, "memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            limits += [int(word) for word in _read(group / name) if word.isdigit()]
+    return min(limits)
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """This process's cgroup and its ancestors, in version 2 or 1. A limit on any of them applies."""
+    base = root / "sys/fs/cgroup"
+    yield from (base, base / controller)
+    for line in _read(root / "proc/self/cgroup"):
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            yield from (base / controllers / group for group in (own, *own.parents))
+
+
+def _read(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

@@ -1,0 +1,96 @@
+"""Where a checkpoint comes from: a local folder, or the Hugging Face hub."""
+
+import hashlib
+import logging
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from asktree.models.architecture import read_architecture
+from asktree.models.checkpoint import FILES, read_json
+from asktree.models.errors import ModelError
+
+log = logging.getLogger(__name__)
+
+_PINNED = {"ibm-granite/granite-4.0-350m": "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"}
+_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>\w[\w./-]*))?", re.ASCII)
+
+
+class Fetched(NamedTuple):
+    path: Path
+    name: str
+    source: str
+    release_date: str
+
+
+@dataclass(frozen=True)
+class LocalSource:
+    path: Path
+
+    def key(self) -> str:
+        """Changes when a file does, so that an edited checkpoint is converted again."""
+        stats = [(file.name, file.stat()) for pattern in FILES for file in sorted(self.path.glob(pattern))]
+        state = [str(self.path), [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]]
+        return f"{self.path.name[:100]}--{hashlib.sha256(repr(state).encode()).hexdigest()[:16]}"
+
+    def fetch(self) -> Fetched:
+        modified = datetime.fromtimestamp((self.path / "config.json").stat().st_mtime, UTC)
+        return Fetched(self.path, self.path.name, self.path.name, modified.date().isoformat())
+
+
+@dataclass(frozen=True)
+class HubSource:
+    repo: str
+    revision: str
+
+    def key(self) -> str:
+        """Needs no network. So a branch stays at the commit that it had when it was converted."""
+        return f"{self.repo}@{self.revision}".replace("/", "--")
+
+    def fetch(self) -> Fetched:
+        import huggingface_hub as hub  # slow to import, and a converted model never needs it
+        from huggingface_hub import errors
+
+        def download(revision: str, files: list[str]) -> Path:
+            return Path(hub.snapshot_download(self.repo, revision=revision, allow_patterns=files))
+
+        try:
+            # An unsupported model is refused before its weights are fetched.
+            config = Path(hub.hf_hub_download(self.repo, "config.json", revision=self.revision))
+            read_architecture(read_json(config))
+            commit = config.parent.name
+            log.info("Downloading %s", self.repo)
+            path = download(commit, list(FILES))
+            info = None if hub.constants.HF_HUB_OFFLINE else hub.model_info(self.repo, revision=commit)
+        except ModelError:
+            raise
+        except Exception as error:  # the hub's client lets its HTTP library's many errors through
+            if isinstance(error, OSError) and error.errno:
+                raise
+            status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+            if isinstance(error, errors.RevisionNotFoundError):
+                raise ModelError(f"{self.repo} has no revision {self.revision!r}.") from error
+            if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 403, 404):
+                raise ModelError(
+                    f"unknown model '{self.repo}@{self.revision}': it is no folder here, and huggingface.co does not "
+                    "offer it. Check the spelling, or set HF_TOKEN if it is private or gated."
+                ) from error
+            reason = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise ModelError(
+                f"the download of {self.repo} did not finish: {reason.rstrip('.')}. Check the network and try again."
+            ) from error
+        modified = (info and info.last_modified) or datetime.now(UTC)
+        return Fetched(path, self.repo.partition("/")[2], f"{self.repo}@{commit}", modified.date().isoformat())
+
+
+def find_source(model: str) -> LocalSource | HubSource:
+    path = Path(model).expanduser()
+    if model and path.is_dir():
+        if not (path / "config.json").is_file():
+            raise ModelError(f"{model} has no config.json, so it is not a model's folder.")
+        return LocalSource(path.resolve())
+    if match := _HUB_ID.fullmatch(model):
+        return HubSource(match["repo"], match["revision"] or _PINNED.get(match["repo"], "main"))
+    raise ModelError(f"unknown model {model!r}: it is neither a folder nor a hub id such as owner/name[@revision].")

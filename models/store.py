@@ -1,0 +1,64 @@
+"""The cache of converted models: each is converted once, and appears whole or not at all."""
+
+import errno
+import logging
+import os
+import shutil
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from asktree.models.errors import ModelError
+from asktree.models.folder import MANIFEST, ModelFolder
+from asktree.models.source import HubSource, LocalSource, find_source
+
+log = logging.getLogger(__name__)
+
+
+def store_path() -> Path:
+    if home := os.environ.get("ASKTREE_HOME"):
+        return Path(home).expanduser() / "models"
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "asktree" / "models"
+
+
+def open_model(model: str) -> ModelFolder:
+    """Opens a hub id, a checkpoint's folder or a converted folder, downloading and converting it if need be."""
+    try:
+        if (Path(model).expanduser() / MANIFEST).is_file():
+            return ModelFolder.open(Path(model).expanduser())
+        source = find_source(model)
+        target = store_path() / source.key()
+        if not target.exists():
+            _convert_once(source, target)
+        return ModelFolder.open(target)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cause = "the disk is full. Free some space" if full else f"{error}. Mend that"
+        raise ModelError(
+            f"cannot prepare {model}: {cause}, or point ASKTREE_HOME (conversions) and HF_HOME (downloads) elsewhere."
+        ) from error
+
+
+def _convert_once(source: LocalSource | HubSource, target: Path) -> None:
+    from asktree.models.convert import convert  # slow to import, and a converted model never needs it
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(target.with_name(f".{target.name}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        log.info("Waiting for another process that is converting this model")
+        lock.acquire()
+    partial = target.with_name(f".{target.name}.partial")
+    try:
+        if target.exists():
+            return
+        fetched = source.fetch()
+        log.info("Converting %s (once)", fetched.name)
+        shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
+        partial.mkdir()
+        convert(fetched, partial)
+        partial.rename(target)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+        lock.release()

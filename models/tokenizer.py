@@ -1,0 +1,39 @@
+"""Text → token ids, through a converted openvino-tokenizers graph that knows no control tokens."""
+
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import openvino as ov
+import openvino_tokenizers  # noqa: F401  (registers the tokenizer's operations)
+
+from asktree.models.errors import ModelError
+from asktree.tree import Ints
+
+
+class Tokenizer:
+    """Safe to share between threads."""
+
+    def __init__(self, path: Path) -> None:
+        settings = {"INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
+        try:
+            self._request = ov.Core().compile_model(path, "CPU", settings).create_infer_request()
+        except RuntimeError as error:
+            raise ModelError(f"{path} cannot be loaded. Delete its folder and convert again.") from error
+        self._lock = threading.Lock()
+
+    def encode(self, texts: Sequence[str]) -> list[Ints]:
+        # Bytes and offsets rather than a string tensor, which would lose a trailing NUL.
+        encoded = [text.encode() for text in texts]
+        offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+        if offsets[-1] == 0:
+            return [np.empty(0, np.int64) for _ in texts]
+        if offsets[-1] > np.iinfo(np.int32).max:
+            raise ValueError("the tokenizer takes less than 2 GiB of text at a time")
+        bounds = offsets.astype(np.int32)
+        with self._lock:
+            result = self._request.infer([bounds[:-1], bounds[1:], np.frombuffer(b"".join(encoded), np.uint8)])
+        begins, ends, ids = result.to_tuple()
+        ids = ids.astype(np.int64)
+        return [ids[begin:end] for begin, end in zip(begins.tolist(), ends.tolist(), strict=True)]

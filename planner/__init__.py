@@ -1,0 +1,1 @@
+"""Questions → prompts → calls; logits → answers. No I/O, and no OpenVINO."""

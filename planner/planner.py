@@ -1,0 +1,47 @@
+"""Questions → prompts. A prompt depends on the state and its own question, and on nothing else."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from asktree.planner import wording
+from asktree.planner.chain import Step, Temperature
+from asktree.planner.forks import Replies
+from asktree.planner.prompts import Prompt
+from asktree.planner.questions import Content, Question
+from asktree.planner.readout import Reading
+from asktree.planner.recipe import Recipe
+from asktree.tree import Ints
+
+Encode = Callable[[Sequence[str]], list[Ints]]
+Frame = Callable[[str, Sequence[tuple[str, str]]], tuple[Ints, Ints, int]]
+
+
+class Planner:
+    """Each part of a prompt is tokenized by itself, so that it has the same tokens wherever it stands."""
+
+    def __init__(self, recipe: Recipe, per_option: bool, frame: Frame, encode: Encode) -> None:
+        self.recipe, self._per_option = recipe, per_option
+        opening, self._turn, self._end = frame(recipe.system, [])
+        state_lead, question_lead, gap = encode([wording.STATE_LEAD, wording.QUESTION_LEAD, wording.GAP])
+        self.starts = (np.append(opening, state_lead), np.append(opening, question_lead))
+        self._to_question, self._to_state = np.append(gap, question_lead), np.append(gap, state_lead)
+        self._yes_no = Replies.of(encode([f" {label}" for label in wording.YES_NO]), self._end)
+        self.steps: list[Step] = [Temperature(recipe.temperatures)]
+
+    def encode_state(self, state: Content, encode: Encode) -> Ints:
+        return encode([wording.as_text(state)])[0]
+
+    def plan(self, state: Ints, question: Question, encode: Encode) -> Reading:
+        asked, cue = encode([wording.question_text(question), wording.CUE])
+        if len(asked) >= self.recipe.long_question and len(state) <= self.recipe.short_state:
+            stem = (self.starts[1], asked, self._to_state, state, self._turn)
+        else:
+            stem = (self.starts[0], state, self._to_question, asked, self._turn)
+        if question.type == "noul":
+            return Reading(question, (Prompt((*stem, cue), self._yes_no),), per_option=False)
+        if self._per_option and len(question.criteria) > 1:
+            cues = encode(wording.option_cues(question))
+            return Reading(question, tuple(Prompt((*stem, own), self._yes_no) for own in cues), per_option=True)
+        replies = Replies.of(encode([f" {label}" for label in wording.labels(question)]), self._end)
+        return Reading(question, (Prompt((*stem, cue), replies),), per_option=False)

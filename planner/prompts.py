@@ -1,0 +1,52 @@
+"""Prompts, and the probes that read them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from asktree.planner.forks import Fork, Replies
+from asktree.tree import Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    """Held in parts, so that a thousand prompts share one copy of a long state."""
+
+    parts: tuple[Ints, ...]  # the fixed start, then the state or the question, then the rest
+    replies: Replies
+
+    @property
+    def length(self) -> int:
+        """Of its longest probe."""
+        return sum(map(len, self.parts)) + max((len(fork.path) for fork in self.replies.forks), default=0)
+
+    def probes(self) -> list["Probe"]:
+        return [Probe(self, fork) for fork in self.replies.forks]
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A prompt continued up to one fork. The logits at its last token are read."""
+
+    prompt: Prompt
+    fork: Fork
+
+    def tokens(self) -> Ints:
+        return np.concatenate([*self.prompt.parts, self.fork.path])
+
+
+class TokenCounter:
+    """Counts prompts' tokens past the fixed start. Leading parts that they share count once."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[int, int], int] = {}  # (the parts so far, the next part) → those together
+
+    def add(self, prompt: Prompt) -> int:
+        """The tokens that `prompt` adds to the earlier ones, all of which must still be alive."""
+        added, lead = prompt.replies.tokens, -1
+        for part in prompt.parts[1:]:
+            if (lead, id(part)) not in self._seen:
+                self._seen[lead, id(part)] = len(self._seen)
+                added += len(part)
+            lead = self._seen[lead, id(part)]
+        return added

@@ -1,0 +1,21 @@
+"""A question, once it has been validated."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Content = str | dict[str, Any] | list[Any]
+QuestionType = Literal["choice", "noul", "score"]
+
+
+@dataclass(frozen=True)
+class Question:
+    """`criteria` maps each possible outcome to its description.
+
+    The outcomes are a choice's option names, a noul's "false" and "true", or a score's "0", "1", …. Every array
+    of probabilities follows their order.
+    """
+
+    type: QuestionType
+    instructions: Content | None
+    criteria: Mapping[str, Content | None]

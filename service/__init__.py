@@ -1,0 +1,36 @@
+"""asktree answers typed questions about a text or JSON state, with probabilities.
+
+The names below are the Python API. Everything in the sub-modules is internal, and may change.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from asktree.api import Decider, load
+    from asktree.errors import RequestError
+    from asktree.models.errors import InferenceError, ModelError
+    from asktree.planner.chain import Step
+    from asktree.planner.questions import Question
+    from asktree.stats import Stats
+
+__version__ = "0.1.0"
+__all__ = ["Decider", "InferenceError", "ModelError", "Question", "RequestError", "Stats", "Step", "load"]
+
+_HOMES = {
+    "Decider": "api",
+    "InferenceError": "models.errors",
+    "ModelError": "models.errors",
+    "Question": "planner.questions",
+    "RequestError": "errors",
+    "Stats": "stats",
+    "Step": "planner.chain",
+    "load": "api",
+}
+
+
+def __getattr__(name: str) -> object:
+    # Imported on first use, so that the command line can limit numpy's threads first, and --help is quick.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'asktree' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"asktree.{_HOMES[name]}"), name)

@@ -1,0 +1,5 @@
+import sys
+
+from asktree.cli import main
+
+sys.exit(main())

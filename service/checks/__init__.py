@@ -1,0 +1,1 @@
+"""What check.py, snapshots.py and parity.py run."""

@@ -1,0 +1,28 @@
+"""The `asktree` command. Each sub-command imports what is slow only once it runs."""
+
+import argparse
+import os
+from collections.abc import Sequence
+
+from asktree import __version__
+from asktree.cli import convert, decide, serve
+from asktree.cli.running import run_command
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # Nothing here needs numpy's or the tokenizers' own thread pools, and they would run beside --threads.
+    for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "RAYON_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    parser = argparse.ArgumentParser(
+        prog="asktree", description="Answers typed questions about a text or JSON state, with probabilities."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in (("serve", serve), ("decide", decide), ("convert", convert)):
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    for each in (parser, *commands.choices.values()):
+        each.add_argument("--version", action="version", version=f"asktree {__version__}")
+    args = parser.parse_args(arguments)
+    return run_command(lambda: args.run(args))

@@ -1,0 +1,40 @@
+"""Answer one request from a file, without a server."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from asktree.cli.flags import add_engine_flags, engine_settings
+from asktree.cli.output import check_new, write_new
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a request as JSON; - is standard input")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="write the answer to this new file")
+    parser.add_argument("--trace", action="store_true", help="print a line for each call of the model on stderr")
+    add_engine_flags(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from asktree.parsing import MAX_BODY_BYTES, dump_json, parse_json
+    from asktree.schema import validate_request
+
+    if args.output:
+        check_new(args.output)
+    with sys.stdin.buffer if args.file == "-" else Path(args.file).open("rb") as file:
+        request = validate_request(parse_json(file.read(MAX_BODY_BYTES + 1)), model_optional=True)
+
+    from asktree.engine import Engine
+
+    engine = Engine(engine_settings(args))
+    if args.trace:
+        engine.on_call = lambda call: print(
+            f"infer tokens={call.tokens} cached={call.cached} prompts={call.prompts} time={call.seconds * 1000:.0f}ms",
+            file=sys.stderr,
+        )
+    answer = dump_json(engine.answer(request), indent=True) + b"\n"
+    if args.output:
+        write_new(args.output, answer)
+    else:
+        sys.stdout.buffer.write(answer)
+        sys.stdout.buffer.flush()

@@ -1,0 +1,94 @@
+"""Flags that commands share. Each can also be set by a variable: --max-wait is ASKTREE_MAX_WAIT."""
+
+import argparse
+import logging
+import math
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from typing import Any
+
+from asktree.settings import DEFAULT_CTX, PRECISIONS, READOUTS, Settings
+
+log = logging.getLogger(__name__)
+
+
+def flag(
+    parser: argparse.ArgumentParser,
+    names: str,
+    parse: Callable[[str], Any],
+    default: Any,
+    text: str,
+    metavar: str = "N",
+) -> None:
+    """`names` holds the flag, then its other spellings."""
+    variables = [f"ASKTREE_{name[2:].upper().replace('-', '_')}" for name in names.split()]
+    shown = "" if default is None else f"; default: {default}"
+    # argparse parses a default that is a string, so a bad variable is reported like a bad flag.
+    value = next(filter(None, map(os.environ.get, variables)), default)
+    parser.add_argument(
+        *names.split(), type=parse, default=value, metavar=metavar, help=f"{text} [{variables[0]}{shown}]"
+    )
+
+
+def whole(least: int, most: float = math.inf) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"\d{1,18}", text.strip()) or not least <= int(text) <= most:
+            span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number {span}")
+        return int(text)
+
+    return parse
+
+
+def one_of(allowed: Sequence[str]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in allowed:
+            raise argparse.ArgumentTypeError(f"{text!r} is not {' or '.join(allowed)}")
+        return text
+
+    return parse
+
+
+def seconds(text: str) -> float:
+    if not re.fullmatch(r"\d*\.?\d+", text.strip()) or not float(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+    return float(text)
+
+
+def size(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([KMG])I?)?B?", text.strip().upper())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 1000000, 512M or 2G")
+    return int(float(match[1]) * (1 << 10 * " KMG".index(match[2] or " ")))
+
+
+def add_model_flags(parser: argparse.ArgumentParser, readout: bool = True) -> None:
+    model = "a hub id as owner/name[@revision], a checkpoint's folder or a converted one"
+    flag(parser, "--model --model-dir", str, Settings.model, model, "MODEL")
+    flag(parser, "--threads", whole(1), None, "cores to use; by default all that affinity and the cgroup allow")
+    if readout:
+        text = "read the options' names in one prompt, or ask yes/no for each option"
+        flag(parser, "--readout", one_of(READOUTS), Settings.readout, text, "|".join(READOUTS))
+    precision = "exact is 16-bit weights with f32 activations and cache"
+    flag(parser, "--precision", one_of(PRECISIONS), Settings.precision, precision, "|".join(PRECISIONS))
+
+
+def add_engine_flags(parser: argparse.ArgumentParser) -> None:
+    add_model_flags(parser)
+    flag(parser, "--name", str, None, "the model's name in requests and answers; by default its own", "NAME")
+    flag(parser, "--ctx", whole(1), None, f"most tokens of the state plus any one question; by default {DEFAULT_CTX}")
+    flag(parser, "--max-request-tokens", whole(1), Settings.max_request_tokens, "most tokens of a whole request")
+    flag(
+        parser, "--batch-tokens", whole(0, 4096), Settings.batch_tokens, "most new tokens in one call; 0 is the default"
+    )
+    flag(parser, "--dynamic-quantization", whole(0), 0, "accepted from jev's users; exact precision keeps it off")
+
+
+def engine_settings(args: argparse.Namespace) -> Settings:
+    if getattr(args, "dynamic_quantization", 0):
+        log.warning("--dynamic-quantization has no effect: at exact precision, activations stay f32.")
+    given = {field.name: getattr(args, field.name) for field in fields(Settings) if hasattr(args, field.name)}
+    if given.get("batch_tokens") == 0:  # jev's way to say "no call shared between requests"
+        del given["batch_tokens"]
+    return Settings(**given)

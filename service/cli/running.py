@@ -1,0 +1,35 @@
+"""How a command ends: one message and an exit status, never a traceback for a fault that is not ours."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+
+from asktree.errors import RequestError, ServerError
+from asktree.models.errors import InferenceError, ModelError
+
+
+class CommandError(Exception):
+    """Ends a command with its message and status 1."""
+
+
+def run_command(command: Callable[[], int | None]) -> int:
+    log = logging.getLogger("asktree")
+    if not log.handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S"))
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+    try:
+        return command() or 0
+    except (CommandError, RequestError, ServerError, ModelError, InferenceError) as error:
+        message = str(error)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or flushing at exit fails again
+        return 141
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+    except KeyboardInterrupt:
+        return 130
+    print(f"asktree: {message}", file=sys.stderr)
+    return 1

@@ -1,0 +1,60 @@
+"""A small client of any System One server, for the checks and for evaluation."""
+
+import json
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import httpx
+
+from asktree.errors import ServerError
+
+_ATTEMPTS = 8  # while a server says that it is busy
+_LONGEST_PAUSE = 30  # seconds
+
+
+class Client:
+    """Safe to share between threads."""
+
+    def __init__(self, url: str, key: str | None = None, timeout: float = 900) -> None:
+        self.url = url.rstrip("/").removesuffix("/systemone").removesuffix("/v1")
+        try:
+            parsed = httpx.URL(self.url)
+        except httpx.InvalidURL:
+            parsed = httpx.URL()
+        if parsed.scheme not in ("http", "https") or not parsed.host:
+            raise ServerError(f"{url!r} is not a server's URL, such as http://127.0.0.1:8017.")
+        headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
+        local = parsed.host in ("localhost", "127.0.0.1", "::1")  # never through a proxy
+        self._http = httpx.Client(base_url=self.url, headers=headers, timeout=timeout, trust_env=not local)
+
+    def send(
+        self, method: str, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
+    ) -> httpx.Response:
+        try:
+            return self._http.request(method, path, content=body, headers=headers)
+        except httpx.HTTPError as error:
+            raise ServerError(f"no answer from {self.url}: {error}.") from None
+
+    def ask(self, state: Any, questions: Mapping[str, Any], model: str = "jev-latest") -> dict[str, Any]:
+        """The answers by question id. Waits its turn when the server is busy."""
+        body = json.dumps({"model": model, "state": state, "questions": questions}).encode()
+        for attempt in range(_ATTEMPTS):
+            reply = self.send("POST", "/v1/systemone", body)
+            if reply.status_code not in (429, 503, 529):
+                break
+            advice = reply.headers.get("retry-after", "")
+            time.sleep(min(_LONGEST_PAUSE, int(advice) if advice.isdecimal() else 2**attempt))
+        return dict(self._read(reply, "answers")["answers"])
+
+    def health(self) -> dict[str, Any]:
+        return self._read(self.send("GET", "/health"), "status")
+
+    def _read(self, reply: httpx.Response, needed: str) -> dict[str, Any]:
+        try:
+            body = reply.json()
+        except ValueError:
+            body = None
+        if reply.status_code != 200 or not isinstance(body, dict) or needed not in body:
+            raise ServerError(f"{self.url} answered {reply.status_code}: {reply.text[:300]!r}", reply.status_code)
+        return body

@@ -1,0 +1,32 @@
+"""A refused request, and a server that does not answer."""
+
+_PREVIEW = 60  # characters
+
+
+class RequestError(ValueError):
+    """The request is malformed or over a limit. `loc` is the path to the fault, from the request's top."""
+
+    def __init__(self, message: str, loc: tuple[str | int, ...] = (), kind: str = "value_error") -> None:
+        if len(loc) > 1 and loc[0] == "questions":
+            message = f"question {preview(str(loc[1]))}: {message}"
+        super().__init__(message)
+        self.loc = tuple(_shorten(key) if isinstance(key, str) else key for key in loc)
+        self.kind = kind
+
+
+class ServerError(RuntimeError):
+    """A server cannot be reached, or gave no answer."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def preview(text: str) -> str:
+    """A short, quoted, one-line form of users' text, for messages."""
+    return repr(_shorten(text))
+
+
+def _shorten(text: str) -> str:
+    short = text if len(text) <= _PREVIEW else text[:_PREVIEW] + "…"
+    return short.encode(errors="backslashreplace").decode()

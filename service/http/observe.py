@@ -1,0 +1,75 @@
+"""What every request gets: an id, a Server-Timing header, one log line and a count."""
+
+import logging
+import secrets
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http import HTTPMethod
+
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from asktree.http.errors import HttpError
+from asktree.http.metrics import Metrics
+
+log = logging.getLogger("asktree.access")
+
+REQUEST_ID = "x-typesafe-request-id"
+FINGERPRINT = "x-asktree-fingerprint"
+
+
+@dataclass
+class Record:
+    """Filled in by the handler, as `scope["record"]`. It holds none of the users' text."""
+
+    stages: dict[str, float] = field(default_factory=dict)  # seconds
+    counts: dict[str, int] = field(default_factory=dict)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        began = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.stages[name] = time.perf_counter() - began
+
+
+class Observer:
+    def __init__(self, app: ASGIApp, metrics: Metrics, fingerprint: str, paths: Collection[str]) -> None:
+        self._app, self._metrics, self._fingerprint, self._paths = app, metrics, fingerprint, paths
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, request_id = time.perf_counter(), f"req_{secrets.token_hex(16)}"
+        record = scope["record"] = Record()
+        status = 0
+
+        async def stamp(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                stages = {**record.stages, "total": time.perf_counter() - began}
+                headers = MutableHeaders(scope=message)
+                headers[REQUEST_ID] = request_id
+                headers[FINGERPRINT] = self._fingerprint
+                headers["server-timing"] = ", ".join(f"{name};dur={took * 1000:.2f}" for name, took in stages.items())
+            await send(message)
+
+        try:
+            await self._app(scope, receive, stamp)
+        except Exception:
+            log.exception("%s failed", request_id)
+            if not status:
+                error = HttpError(500, "api_error", f"internal error; see the server's log for {request_id}.")
+                await error.response()(scope, receive, stamp)
+        seconds = time.perf_counter() - began
+        # An unknown path or method is the caller's text, and would make labels without bound.
+        path = scope["path"] if scope["path"] in self._paths else "other"
+        method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
+        self._metrics.responses.labels(path, status).inc()
+        if status == 200 and "queue" in record.stages:
+            self._metrics.latency.observe(seconds)
+            self._metrics.waiting.observe(record.stages["queue"])
+        counts = "".join(f" {name}={count}" for name, count in record.counts.items())
+        log.info("%s %s %s %d %.0fms%s", request_id, method, path, status, seconds * 1000, counts)

@@ -1,0 +1,140 @@
+"""The routes' handlers. Whatever takes time runs off the event loop."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from asktree.engine import Engine
+from asktree.errors import RequestError
+from asktree.http.body import ByteBudget, decompress, receive_body
+from asktree.http.errors import HttpError, json_response, refusal, shutting_down
+from asktree.http.metrics import Metrics
+from asktree.http.observe import Record
+from asktree.http.openapi import make_document
+from asktree.http.settings import ServerSettings
+from asktree.http.worker import Worker
+from asktree.job import Job
+from asktree.models.errors import InferenceError
+from asktree.models.machine import usable_memory
+from asktree.parsing import parse_json
+from asktree.schema import validate_request
+
+_DEFAULT_QUEUE_BYTES = 256 << 20
+_PLAN_BYTES_PER_TOKEN = 200  # what a waiting job holds beside its text
+_CLIENT_GONE = 499  # for the log; nobody receives it
+
+
+class Service:
+    def __init__(self, engine: Engine, settings: ServerSettings) -> None:
+        self.engine, self.settings = engine, settings
+        self.worker = Worker(engine, settings.max_wait)
+        self.draining = False
+        self.in_flight = 0
+        limit = settings.queue_bytes or min(_DEFAULT_QUEUE_BYTES, usable_memory() // 16)
+        self._bytes = ByteBudget(limit, self.worker.backlog)
+        # One thread, so that only one body at a time is decompressed and parsed.
+        self._reader = ThreadPoolExecutor(1, "asktree-reader")
+        self._openapi = make_document(keyed=bool(settings.api_keys))
+        self.metrics = Metrics(engine.stats)
+        self.metrics.watch("queue_requests", "Requests accepted and not yet answered.", lambda: len(self.worker))
+        self.metrics.watch("queue_seconds", "Their estimated work.", self.worker.backlog)
+        self.metrics.watch("queue_bytes", "Memory held by uploads and waiting requests.", lambda: self._bytes.used)
+
+    async def systemone(self, request: Request) -> Response:
+        self.in_flight += 1
+        try:
+            return await self._answer(request, request.scope["record"])
+        except HttpError as error:
+            return error.response()
+        except InferenceError as error:
+            return HttpError(500, "inference_error", str(error)).response()
+        except ClientDisconnect:
+            return Response(status_code=_CLIENT_GONE)
+        finally:
+            self.in_flight -= 1
+
+    async def models(self, request: Request) -> Response:
+        name, folder = self.engine.name, self.engine.folder
+        listed = {name: f"{folder.source}, served by asktree", "jev-latest": f"An alias of {name}"}
+        models = [
+            {"name": key, "description": text, "release_date": folder.release_date} for key, text in listed.items()
+        ]
+        return json_response({"models": models})
+
+    async def health(self, request: Request) -> Response:
+        engine = self.engine
+        details: dict[str, Any] = {
+            "threads": engine.threads,
+            "readout": engine.settings.readout,
+            "precision": engine.settings.precision,
+            "recipe": engine.planner.recipe.name,
+            "ctx": engine.limits.ctx,
+        }
+        if request.scope["tenant"] is not None:  # the counters tell of other callers' traffic
+            details |= asdict(engine.stats)
+        health = {
+            "status": "draining" if self.draining else "ready",
+            "model": engine.name,
+            "model_files": {name: file["sha256"] for name, file in engine.folder.files.items()},
+            "fingerprint": engine.fingerprint,
+            "engine": details,
+        }
+        return json_response(health, 503 if self.draining else 200)
+
+    async def metrics_page(self, request: Request) -> Response:
+        return Response(self.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def openapi(self, request: Request) -> Response:
+        return json_response(self._openapi)
+
+    async def _answer(self, request: Request, record: Record) -> Response:
+        if self.draining:
+            raise shutting_down()
+        with self._bytes.lease() as hold:
+            body, encoding = await receive_body(request, self.settings.read_timeout, hold)
+            reading = self._reader.submit(self._prepare, body, encoding, request.scope["tenant"], record)
+            del body
+            prepared = await asyncio.wrap_future(reading)
+            if isinstance(prepared, Response):
+                return prepared
+            job, size = prepared
+            hold(size + job.input_tokens * _PLAN_BYTES_PER_TOKEN)
+            record.counts |= {"questions": len(job.readings), "tokens": job.input_tokens}
+            submitted = time.perf_counter()
+            answer = asyncio.wrap_future(self.worker.submit(job))
+            gone = asyncio.ensure_future(request.receive())  # after the body, only a disconnect can come
+            try:
+                await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                gone.cancel()
+                answer.cancel()  # if unfinished, this stops the job
+            record.counts["computed"] = job.computed
+            if answer.cancelled():
+                raise ClientDisconnect
+        record.stages |= {"queue": max(0.0, time.perf_counter() - submitted - job.seconds), "inference": job.seconds}
+        with record.stage("respond"):
+            return json_response(answer.result())
+
+    def _prepare(self, body: bytes, encoding: str, tenant: int, record: Record) -> tuple[Job, int] | Response:
+        """The job and its body's size, or a refusal.
+
+        An exception passed through the futures would keep these frames, and the body, until a garbage collection.
+        """
+        try:
+            with record.stage("parse"):
+                body = decompress(body, encoding)
+                value = parse_json(body)
+            with record.stage("validate"):
+                valid = validate_request(value)
+            with record.stage("tokenize"):
+                return self.engine.prepare(valid, tenant), len(body)
+        except HttpError as error:
+            return error.response()
+        except RequestError as error:
+            return refusal(error)

@@ -1,0 +1,106 @@
+"""Running the application on uvicorn: connections that stall, and shutting down."""
+
+import asyncio
+import ipaddress
+import logging
+import socket
+import time
+from types import FrameType
+
+import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from asktree.engine import Engine
+from asktree.http.app import create_app
+from asktree.http.errors import HttpError
+from asktree.http.routes import Service
+from asktree.http.settings import ServerSettings
+
+log = logging.getLogger(__name__)
+
+_KEEP_ALIVE = 75  # seconds; longer than the SDKs' 30 and load balancers' usual 60
+
+
+def serve(engine: Engine, listener: socket.socket, settings: ServerSettings) -> None:
+    """Returns after SIGTERM or SIGINT, once what was accepted is answered or the deadline has passed."""
+    host, port = listener.getsockname()[:2]
+    if not settings.api_keys and not ipaddress.ip_address(host).is_loopback:
+        log.warning("Listening on %s without an API key: whoever reaches it can use it. Set ASKTREE_API_KEY.", host)
+    service = Service(engine, settings)
+    config = uvicorn.Config(
+        create_app(service),
+        http=_protocol(settings.read_timeout),
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=_KEEP_ALIVE,
+        timeout_graceful_shutdown=1,
+    )
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    try:
+        _Server(config, service, f"Serving {engine.name} on {url} (threads: {engine.threads})").run([listener])
+    finally:
+        service.worker.stop()
+        service.worker.join()
+
+
+class _Server(uvicorn.Server):
+    """Keeps listening while it drains, so that /health can say so. A second signal ends the wait."""
+
+    def __init__(self, config: uvicorn.Config, service: Service, greeting: str) -> None:
+        super().__init__(config)
+        self._service, self._greeting = service, greeting
+        self._deadline = 0.0
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        log.info("%s", self._greeting)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._deadline = time.monotonic() + (0 if self._service.draining else self._service.settings.shutdown_timeout)
+        self._service.draining = True
+
+    async def on_tick(self, counter: int) -> bool:
+        if self._service.draining and (not self._service.in_flight or time.monotonic() >= self._deadline):
+            log.info("Stopping, with %d requests unanswered", self._service.in_flight)
+            self._service.worker.stop()
+            return True
+        return await super().on_tick(counter)
+
+
+def _protocol(timeout: float) -> type[asyncio.Protocol]:
+    class Protocol(H11Protocol):
+        """uvicorn alone waits for a request's headers for ever, and refuses malformed ones in plain text."""
+
+        _timer: asyncio.TimerHandle | None = None
+
+        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+            super().connection_made(transport)
+            self._watch(stalling=True)
+
+        def data_received(self, data: bytes) -> None:
+            super().data_received(data)
+            self._watch(stalling=self.cycle is None or self.cycle.response_complete)
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            super().connection_lost(exc)
+            self._watch(stalling=False)
+
+        def send_400_response(self, msg: str) -> None:
+            body = bytes(HttpError(400, "invalid_request_error", "this is not valid HTTP.").response().body)
+            head = b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close\r\n"
+            self.transport.write(b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body))
+            self.transport.close()
+
+        def _watch(self, stalling: bool) -> None:
+            if stalling and self._timer is None:
+                self._timer = self.loop.call_later(timeout, self.transport.close)
+            elif not stalling and self._timer is not None:
+                self._timer.cancel()
+                self._timer = None
+
+    return Protocol

@@ -1,0 +1,125 @@
+"""The one thread that calls the model, and the queue in front of it."""
+
+import math
+import threading
+import time
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Any
+
+from asktree.engine import Engine
+from asktree.http.errors import overloaded, shutting_down
+from asktree.job import Job
+
+Outcome = Future[dict[str, Any]]
+
+
+class Worker:
+    """Serves jobs of like size in order of arrival. While smaller jobs wait, they get half of the time.
+
+    Cancelling a job's future stops it at its next call.
+    """
+
+    def __init__(self, engine: Engine, max_wait: float) -> None:
+        self._engine, self._max_wait = engine, max_wait
+        self._jobs: dict[Job, Outcome] = {}  # oldest first
+        self._changed = threading.Condition()
+        self._stopping = False
+        self._owed = 0.0  # seconds that the oldest job has had more than the smallest
+        self._thread = threading.Thread(target=self._serve, name="asktree-worker", daemon=True)
+        self._thread.start()
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def backlog(self) -> float:
+        """Estimated seconds of work accepted and not yet done."""
+        with self._changed:
+            return sum(map(self._engine.seconds_left, self._wanted()))
+
+    def submit(self, job: Job) -> Outcome:
+        """Raises HttpError if the answer would come too late. An idle worker takes any job."""
+        with self._changed:
+            if self._stopping:
+                raise shutting_down()
+            size = self._size(job)
+            ahead = sum(self._engine.seconds_left(other) for other in self._wanted() if self._size(other) <= size)
+            wait = min(self.backlog(), 2 * ahead)
+            # A job too long to be in time anyway must not need an empty queue, or it would never get in.
+            excess = wait + min(self._engine.seconds_left(job), 0.75 * self._max_wait) - self._max_wait
+            if excess > 0:
+                message = f"the queue is full: about {wait:.1f} s of work is ahead (--max-wait). Try again later."
+                raise overloaded(message, max(excess, wait / 2))
+            future = self._jobs[job] = Outcome()
+            self._changed.notify()
+            return future
+
+    def stop(self) -> None:
+        """Refuses all that is not finished. The call under way runs to its end."""
+        with self._changed:
+            self._stopping = True
+            for future in self._jobs.values():
+                _settle(future, shutting_down())
+            self._changed.notify()
+
+    def join(self) -> None:
+        self._thread.join()
+
+    def _wanted(self) -> list[Job]:
+        return [job for job, future in self._jobs.items() if not future.done()]
+
+    def _size(self, job: Job) -> int:
+        """0 for what one call can finish, and one more for each fourfold."""
+        return math.ceil(math.log(max(1.0, job.cost / self._engine.settings.batch_tokens), 4))
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._jobs or self._stopping)
+                if not self._jobs:
+                    return
+                job, share = self._pick()
+                future = self._jobs[job]
+            began = time.perf_counter()
+            self._advance(job, future)
+            seconds = time.perf_counter() - began
+            self._owed = self._owed + share * seconds if share else seconds
+            del job, future  # so that an idle worker keeps no request alive
+
+    def _pick(self) -> tuple[Job, int]:
+        """The next job, and whose turn it uses: the oldest's (1), the smallest's (-1), or both (0)."""
+        for job, future in self._jobs.items():
+            if future.done():
+                return job, -1
+        oldest = next(iter(self._jobs))
+        if not self._engine.can_step(oldest):  # it waits for memory, which the jobs under way free by finishing
+            oldest = next(job for job in self._jobs if job.held is not None)
+        smallest = min(filter(self._engine.can_step, self._jobs), key=self._size)
+        if smallest is oldest:
+            return oldest, 0
+        return (smallest, -1) if self._owed >= 0 else (oldest, 1)
+
+    def _advance(self, job: Job, future: Outcome) -> None:
+        outcome: dict[str, Any] | Exception | None = None
+        try:
+            if job.pending and not future.done():
+                self._engine.step(job)
+            if not future.done():
+                if job.pending:
+                    return
+                outcome = self._engine.respond(job)
+        except Exception as error:  # it fails this request alone
+            outcome = error
+        self._engine.release(job)
+        with self._changed:
+            del self._jobs[job]
+        if outcome is not None:
+            _settle(future, outcome)
+
+
+def _settle(future: Outcome, outcome: dict[str, Any] | Exception) -> None:
+    with suppress(InvalidStateError):  # its client has gone
+        if isinstance(outcome, Exception):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)

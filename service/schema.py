@@ -1,0 +1,178 @@
+"""The request's shape. These definitions validate requests, and make the OpenAPI document."""
+
+import difflib
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from asktree.errors import RequestError, preview
+from asktree.planner import questions as planned
+
+MAX_QUESTIONS = 1024
+MAX_OPTIONS = 255
+MAX_LEVELS = 10
+
+_TEXT_ONLY = "this server reads text only, not images."
+_MEANT = {
+    **dict.fromkeys(["options", "choices", "levels", "labels"], "criteria"),
+    **dict.fromkeys(["question", "prompt", "description"], "instructions"),
+    "yes": "true",
+    "no": "false",
+}
+
+
+def _fault(kind: str, message: str) -> PydanticCustomError:
+    return PydanticCustomError(kind, "{message}", {"message": message})
+
+
+def _content(value: Any) -> Any:
+    if not isinstance(value, str | dict | list):
+        raise _fault("content_type", "must be a string, an object or an array")
+    return value
+
+
+def _between(most: int, what: str) -> BeforeValidator:
+    """Counts before anything inside is looked at."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, dict | list) and not 1 <= len(value) <= most:
+            kind = "too_long" if value else "too_short"
+            raise _fault(kind, f"has {len(value):,} {what}; the limit is 1 to {most:,}")
+        return value
+
+    return BeforeValidator(check)
+
+
+Content = Annotated[planned.Content, BeforeValidator(_content)]
+
+
+class _Closed(BaseModel):
+    """Dropping a mistyped key would change the question in silence, so it is refused."""
+
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, value: Any) -> Any:
+        known = list(cls.model_fields)
+        for key in value if isinstance(value, dict) else ():
+            if key not in known:
+                short = key[:20].strip().lower()
+                guess = difflib.get_close_matches(_MEANT.get(short, short), known, n=1)
+                hint = f"Did you mean {guess[0]!r}? " if guess else ""
+                keys = ", ".join(map(repr, known))
+                raise _fault("extra_forbidden", f"has the unknown key {preview(key)}. {hint}The keys are {keys}")
+        return value
+
+
+class NoulCriteria(_Closed):
+    true: Content | None = None
+    false: Content | None = None
+
+
+class NoulQuestion(_Closed):
+    """A yes/no question. It needs instructions, criteria or both."""
+
+    type: Literal["noul"]
+    instructions: Content | None = None
+    criteria: NoulCriteria | None = None
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if self.instructions is None and all(text is None for text in self.outcomes().values()):
+            raise _fault("missing", "needs instructions or criteria")
+        return self
+
+    def outcomes(self) -> dict[str, planned.Content | None]:
+        criteria = self.criteria or NoulCriteria()
+        return {"false": criteria.false, "true": criteria.true}
+
+
+class ChoiceQuestion(_Closed):
+    """One of several options. `criteria` maps each option's name to its description, or to null."""
+
+    type: Literal["choice"]
+    instructions: Content | None = None
+    criteria: Annotated[
+        dict[str, Content | None], Field(min_length=1, max_length=MAX_OPTIONS), _between(MAX_OPTIONS, "options")
+    ]
+
+    def outcomes(self) -> dict[str, planned.Content | None]:
+        return self.criteria
+
+
+class ScoreQuestion(_Closed):
+    """A place on a scale. `criteria` lists its levels, lowest first."""
+
+    type: Literal["score"]
+    instructions: Content | None = None
+    criteria: Annotated[list[Content], Field(min_length=1, max_length=MAX_LEVELS), _between(MAX_LEVELS, "levels")]
+
+    def outcomes(self) -> dict[str, planned.Content | None]:
+        return {str(index): level for index, level in enumerate(self.criteria)}
+
+
+class SystemOneRequest(BaseModel):
+    """Unknown keys at this level are ignored, as gateways add their own."""
+
+    model_config = ConfigDict(strict=True)
+
+    model: str = Field(description="The served model's name, or any jev-* alias.")
+    state: Content
+    questions: Annotated[
+        dict[
+            Annotated[str, Field(min_length=1)],
+            Annotated[NoulQuestion | ChoiceQuestion | ScoreQuestion, Field(discriminator="type")],
+        ],
+        Field(min_length=1, max_length=MAX_QUESTIONS, fail_fast=True),
+        _between(MAX_QUESTIONS, "questions"),
+    ]
+
+
+class Request(NamedTuple):
+    model: str
+    state: planned.Content
+    questions: dict[str, planned.Question]
+
+
+def validate_request(value: Any, model_optional: bool = False) -> Request:
+    """`value` comes from `parse_json`. Raises RequestError at the first fault."""
+    if isinstance(value, dict):
+        if value.get("assets"):
+            raise RequestError(_TEXT_ONLY, ("assets",), "unsupported")
+        if model_optional:
+            value = {"model": "jev-latest", **value}
+    try:
+        request = SystemOneRequest.model_validate(value)
+    except ValidationError as error:
+        raise _explain(error.errors(include_url=False)[0]) from None
+    questions = {
+        name: planned.Question(question.type, question.instructions, question.outcomes())
+        for name, question in request.questions.items()
+    }
+    return Request(request.model, request.state, questions)
+
+
+def _explain(error: ErrorDetails) -> RequestError:
+    kind, loc = error["type"], error["loc"]
+    if loc == ("questions", "", "[key]"):
+        return RequestError("an id may not be empty.", loc[:2], kind)
+    if kind.startswith("union_tag"):
+        found = error["input"].get("type")
+        message = _TEXT_ONLY if found == "box" else "type must be 'noul', 'choice' or 'score'."
+        return RequestError(message, (*loc, "type"), kind)
+    loc = loc[:2] + loc[3:]  # pydantic puts the question's type after its id
+    inner = loc[2:] if len(loc) > 1 else loc or ("the request",)
+    subject = (
+        str(inner[0]) + "".join(f"[{preview(key) if isinstance(key, str) else key}]" for key in inner[1:])
+        if inner
+        else "it"
+    )
+    complaints = {
+        **dict.fromkeys(["dict_type", "model_type", "model_attributes_type"], "must be an object"),
+        "list_type": "must be an array",
+        "string_type": "must be a string",
+    }
+    complaint = "is missing" if kind == "missing" and inner else complaints.get(kind, error["msg"])
+    return RequestError(f"{subject} {complaint}.", loc, kind)

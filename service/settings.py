@@ -1,0 +1,40 @@
+"""How an engine is set up. The Python API's arguments and the command line's flags both end here."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
+DEFAULT_CTX = 8192
+DEFAULT_CACHE_BYTES = 512 << 20
+
+READOUTS = ("names", "per-option")
+PRECISIONS = ("exact",)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None leaves a setting to the model and the machine."""
+
+    model: str = DEFAULT_MODEL
+    name: str | None = None
+    threads: int | None = None
+    readout: Literal["names", "per-option"] = "names"
+    precision: Literal["exact"] = "exact"
+    ctx: int | None = None  # tokens of the state plus any one question
+    max_request_tokens: int = 131_072
+    batch_tokens: int = 384  # new tokens in one call
+    warmup: int = 0  # tokens
+    cache_bytes: int | None = None
+    state_cache: int | None = None  # states
+    state_cache_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, allowed in (("readout", READOUTS), ("precision", PRECISIONS)):
+            if getattr(self, name) not in allowed:
+                raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {getattr(self, name)!r}")
+        least = dict.fromkeys(["threads", "ctx", "max_request_tokens", "batch_tokens"], 1)
+        least |= dict.fromkeys(["warmup", "cache_bytes", "state_cache", "state_cache_tokens"], 0)
+        for name, minimum in least.items():
+            value = getattr(self, name)
+            if value is not None and (not isinstance(value, int) or value < minimum):
+                raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
