@@ -180,7 +180,7 @@ class PrefixCache:
             # A segment is no use without its ancestors, so they count too.
             path = set(itertools.takewhile(lambda s: not s.permanent and s not in protected, segment.path()))
             if (size := sum(len(s.tokens) for s in path)) <= room:
-                protected |= path
+                protected.update(path)
                 room -= size
 
         def entry(segment: Segment) -> tuple[bool, int, int, Segment]:

@@ -1,7 +1,6 @@
 """A model's chat template → the tokens that go around users' text. Control tokens enter here and nowhere else."""
 
 import re
-from collections.abc import Sequence
 from typing import NoReturn
 
 import jinja2
@@ -27,15 +26,12 @@ class ChatFormat:
         names = sorted(folder.control_tokens, key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
 
-    def frame(self, system: str, examples: Sequence[tuple[str, str]]) -> tuple[Ints, Ints, int]:
+    def frame(self, system: str) -> tuple[Ints, Ints, int]:
         """The tokens before a user's message, those between it and the reply, and the one that ends a reply.
 
-        `system` and `examples` (message, reply) must be the project's own text: control tokens in them count.
+        `system` must be the project's own text: control tokens in it count.
         """
-        messages = [("system", system)]
-        for message, reply in examples:
-            messages += [("user", message), ("assistant", reply)]
-        before, between = self._around([*messages, ("user", _HOLE)], add_generation_prompt=True)
+        before, between = self._around([("system", system), ("user", _HOLE)], add_generation_prompt=True)
         _, after = self._around([("user", "?"), ("assistant", _HOLE)], add_generation_prompt=False)
         end = self._control.search(after)
         if end is None:

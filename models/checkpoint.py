@@ -1,6 +1,8 @@
 """Reading a Hugging Face checkpoint folder, without PyTorch."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,17 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
+@contextmanager
+def open_tensors(file: Path) -> Iterator[Any]:
+    if not file.exists():
+        raise ModelError(f"{file.parent} has no {file.name}. asktree reads weights in the safetensors format only.")
+    try:
+        with safe_open(file, "numpy") as tensors:
+            yield tensors
+    except SafetensorError as error:
+        raise ModelError(f"cannot read {file}: {error}. If it was cut off, fetch it again.") from None
+
+
 class Checkpoint:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -51,17 +64,18 @@ class Checkpoint:
         tokens = {key: config[key] for key in ("bos_token", "eos_token") if config.get(key)}
         return template, {key: value["content"] if isinstance(value, dict) else value for key, value in tokens.items()}
 
+    def names(self) -> list[str]:
+        if self._shards:
+            return list(self._shards)
+        with open_tensors(self.path / "model.safetensors") as tensors:
+            return list(tensors.keys())
+
     def read(self, weight: Weight) -> NDArray[np.float32]:
+        """The whole tensor that holds `weight`."""
         file = self.path / self._shards.get(weight.source, "model.safetensors")
-        if not file.exists():
-            raise ModelError(f"{self.path} has no {file.name}. asktree reads weights in the safetensors format only.")
-        try:
-            # Opened for each weight, so that the pages of the earlier ones leave memory.
-            with safe_open(file, "numpy") as tensors:
-                source = tensors.get_tensor(weight.source)
-        except SafetensorError as error:
-            raise ModelError(f"cannot read {file}: {error}. If it was cut off, fetch it again.") from None
+        with open_tensors(file) as tensors:  # for each weight, so that the pages of the earlier ones leave memory
+            source = tensors.get_tensor(weight.source)
         expected = (weight.shape[0] * weight.parts, *weight.shape[1:])
         if source.shape != expected:
             raise ModelError(f"{file}: {weight.source} has shape {source.shape}, but config.json implies {expected}.")
-        return np.asarray(np.split(source, weight.parts)[weight.part], np.float32)
+        return np.asarray(source, np.float32)

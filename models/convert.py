@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from asktree.models.adapter import Adapter, Merger
 from asktree.models.architecture import Architecture, list_weights, read_architecture
 from asktree.models.chat import ChatFormat
 from asktree.models.checkpoint import Checkpoint, read_json
@@ -22,7 +23,7 @@ from asktree.models.tokenizer_graph import convert_tokenizer
 _ALIGNMENT = 64  # bytes; a cache line
 
 
-def convert(fetched: Fetched, target: Path) -> None:
+def convert(fetched: Fetched, adapter: Adapter | None, target: Path) -> None:
     """Fills the empty folder `target`, holding one weight in memory at a time."""
     checkpoint = Checkpoint(fetched.path)
     arch = read_architecture(read_json(fetched.path / "config.json"))
@@ -31,7 +32,7 @@ def convert(fetched: Fetched, target: Path) -> None:
     vocabulary = convert_tokenizer(tokenizer, target / TOKENIZER)
     if vocabulary.size > arch.vocab_size:
         raise ModelError(f"the tokenizer has {vocabulary.size:,} tokens, but the model only {arch.vocab_size:,}.")
-    tensors = _write_weights(checkpoint, arch, target / WEIGHTS)
+    tensors = _write_weights(checkpoint, arch, adapter and Merger(adapter), target / WEIGHTS)
     files = {file.name: _seal(file) for file in sorted(target.iterdir())}
     # From the sources rather than the converted tokenizer, whose bytes depend on OpenVINO's release.
     decisive = [asdict(arch), files[WEIGHTS]["sha256"], tokenizer, template, special_tokens]
@@ -39,6 +40,7 @@ def convert(fetched: Fetched, target: Path) -> None:
         "format": FORMAT,
         "name": fetched.name,
         "source": fetched.source,
+        "adapter": adapter and {"name": adapter.path.name, "sha256": adapter.digest},
         "release_date": fetched.release_date,
         "architecture": asdict(arch),
         "chat_template": template,
@@ -51,21 +53,30 @@ def convert(fetched: Fetched, target: Path) -> None:
     (target / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
     _seal(target / MANIFEST)
     # A template that cannot be used fails now, before the folder is kept.
-    ChatFormat(ModelFolder.open(target), Tokenizer(target / TOKENIZER)).frame("system", [("user", "reply")])
+    ChatFormat(ModelFolder.open(target), Tokenizer(target / TOKENIZER)).frame("system")
 
 
-def _write_weights(checkpoint: Checkpoint, arch: Architecture, path: Path) -> dict[str, dict[str, Any]]:
+def _write_weights(checkpoint: Checkpoint, arch: Architecture, merger: Merger | None, path: Path) -> dict[str, dict[str, Any]]:
+    weights = list(list_weights(arch))
+    known = {"lm_head.weight", *(weight.source for weight in weights)}  # some checkpoints store a tied head too
+    if extra := next((name for name in checkpoint.names() if name not in known and "rotary_emb" not in name), None):
+        raise ModelError(f"unsupported architecture: the checkpoint has {extra}, which config.json does not explain.")
     tensors = {}
     with path.open("wb") as file:
-        for weight in tqdm(list(list_weights(arch)), desc="Converting", unit="weight", disable=None, leave=False):
+        for weight in tqdm(weights, desc="Converting", unit="weight", disable=None, leave=False):
             dtype = "<f2" if len(weight.shape) == 2 else "<f4"
+            source = checkpoint.read(weight)
+            if merger:
+                source = merger.merge(weight.source, source)
             with np.errstate(over="ignore"):
-                values = checkpoint.read(weight).astype(dtype)
+                values = np.split(source, weight.parts)[weight.part].astype(dtype)
             if not np.isfinite(values).all():
                 raise ModelError(f"{weight.source} holds NaN, infinity or numbers too large for 16 bits.")
             file.write(bytes(-file.tell() % _ALIGNMENT))
             tensors[weight.name] = {"dtype": dtype, "shape": weight.shape, "offset": file.tell()}
             file.write(values.data)
+    if merger:
+        merger.check_used()
     return tensors
 
 

@@ -28,6 +28,7 @@ class ModelFolder:
     path: Path
     name: str
     source: str  # hub id @ commit, or the name of the checkpoint's folder
+    adapter: dict[str, str] | None  # name and sha256 of the one merged into the weights
     release_date: str
     architecture: Architecture
     chat_template: str | None

@@ -14,7 +14,9 @@ from asktree.models.errors import ModelError
 
 log = logging.getLogger(__name__)
 
-_PINNED = {"ibm-granite/granite-4.0-350m": "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"}
+_GRANITE = ("ibm-granite/granite-4.0-350m", "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2")
+_PINNED = dict([_GRANITE])
+_ADAPTERS: dict[tuple[str, str], str] = {}
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>\w[\w./-]*))?", re.ASCII)
 
 
@@ -28,6 +30,7 @@ class Fetched(NamedTuple):
 @dataclass(frozen=True)
 class LocalSource:
     path: Path
+    default_adapter = None
 
     def key(self) -> str:
         """Changes when a file does, so that an edited checkpoint is converted again."""
@@ -44,6 +47,10 @@ class LocalSource:
 class HubSource:
     repo: str
     revision: str
+
+    @property
+    def default_adapter(self) -> str | None:
+        return _ADAPTERS.get((self.repo, self.revision))
 
     def key(self) -> str:
         """Needs no network. So a branch stays at the commit that it had when it was converted."""

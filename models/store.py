@@ -8,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from asktree.models.adapter import NONE, Adapter
 from asktree.models.errors import ModelError
 from asktree.models.folder import MANIFEST, ModelFolder
 from asktree.models.source import HubSource, LocalSource, find_source
@@ -21,15 +22,19 @@ def store_path() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "asktree" / "models"
 
 
-def open_model(model: str) -> ModelFolder:
-    """Opens a hub id, a checkpoint's folder or a converted folder, downloading and converting it if need be."""
+def open_model(model: str, adapter: str | None = None) -> ModelFolder:
+    """Opens a hub id, a checkpoint's folder or a converted folder, downloading and converting it if need be.
+
+    `adapter` is a shipped one's name, a folder, "none", or None for the model's default.
+    """
     try:
         if (Path(model).expanduser() / MANIFEST).is_file():
-            return ModelFolder.open(Path(model).expanduser())
+            return _open_converted(Path(model).expanduser(), adapter)
         source = find_source(model)
-        target = store_path() / source.key()
+        merged = _find_adapter(adapter or source.default_adapter)
+        target = store_path() / (source.key() + (f"+{merged.digest[:16]}" if merged else ""))
         if not target.exists():
-            _convert_once(source, target)
+            _convert_once(source, merged, target)
         return ModelFolder.open(target)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -39,7 +44,19 @@ def open_model(model: str) -> ModelFolder:
         ) from error
 
 
-def _convert_once(source: LocalSource | HubSource, target: Path) -> None:
+def _find_adapter(name: str | None) -> Adapter | None:
+    return None if name in (None, NONE) else Adapter.find(name)
+
+
+def _open_converted(path: Path, adapter: str | None) -> ModelFolder:
+    folder, wanted = ModelFolder.open(path), _find_adapter(adapter)
+    if adapter and (wanted and wanted.digest) != (folder.adapter and folder.adapter["sha256"]):
+        has = f"the adapter {folder.adapter['name']!r}" if folder.adapter else "no adapter"
+        raise ModelError(f"{path} was converted with {has}. To change that, give its checkpoint as the model.")
+    return folder
+
+
+def _convert_once(source: LocalSource | HubSource, adapter: Adapter | None, target: Path) -> None:
     from asktree.models.convert import convert  # slow to import, and a converted model never needs it
 
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -57,7 +74,7 @@ def _convert_once(source: LocalSource | HubSource, target: Path) -> None:
         log.info("Converting %s (once)", fetched.name)
         shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
         partial.mkdir()
-        convert(fetched, partial)
+        convert(fetched, adapter, partial)
         partial.rename(target)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

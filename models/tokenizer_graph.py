@@ -1,12 +1,12 @@
 """tokenizer.json → an openvino-tokenizers graph, checked against the original.
 
 The graph is put together from the library's steps. Its own converter needs `transformers`, always parses
-control tokens, and folds consecutive splits into one pattern, which changes some texts' tokens.
+control tokens, and splits some runs of white space otherwise than the original.
 """
 
 import json
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,25 +62,31 @@ def _build(description: Mapping[str, Any]) -> Any:
 
     inputs = [ov.op.Parameter(kind, ov.PartialShape([-1])) for kind in (ov.Type.i32, ov.Type.i32, ov.Type.u8)]
     pieces = pipeline.add_ragged_dimension([parameter.output(0) for parameter in inputs])
-    for split in _splits(pre_tokenizers):
-        # PCRE2's \s takes in U+180E; the original's is Unicode's White_Space.
-        split.split_pattern = split.split_pattern.replace(r"\s", r"\p{White_Space}").replace(r"\S", r"\P{White_Space}")
-        pieces = split.get_ov_subgraph(pieces)[:5]
-    return ov.Model(bpe.get_ov_subgraph(pieces), inputs)
+    split = _split(pre_tokenizers)
+    # PCRE2's \s takes in U+180E; the original's is Unicode's White_Space.
+    split.split_pattern = split.split_pattern.replace(r"\s", r"\p{White_Space}").replace(r"\S", r"\P{White_Space}")
+    return ov.Model(bpe.get_ov_subgraph(split.get_ov_subgraph(pieces)[:5]), inputs)
 
 
-def _splits(pre_tokenizers: list[dict[str, Any]]) -> Iterator[Any]:
-    for step in pre_tokenizers:
-        match step:
-            case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Removed" | "Isolated"}:
-                yield steps.RegexSplitStep(pattern, step["invert"], step["behavior"].lower().removesuffix("d"))
-            case {"type": "Digits"}:
-                yield steps.RegexSplitStep(r"\p{N}" if step["individual_digits"] else r"\p{N}+", False, "isolate")
-            case {"type": "ByteLevel", "add_prefix_space": False}:
-                if step["use_regex"]:
-                    yield steps.RegexSplitStep.byte_level_splitter()
-            case _:
-                raise ModelError(f"unsupported tokenizer: the pre-tokenizer {json.dumps(step)[:200]}.")
+def _split(pre_tokenizers: list[dict[str, Any]]) -> Any:
+    """All the pre-tokenizers as one step. A second split behind a first leaves some pieces whole."""
+    match pre_tokenizers:
+        case [{"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}]:
+            return steps.RegexSplitStep.byte_level_splitter()
+        case [
+            {"type": "Digits", "individual_digits": True},
+            {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True},
+        ]:
+            split = steps.RegexSplitStep.byte_level_splitter(individual_digits=True)
+            # Digits are cut out first, so a run of spaces before one is at a piece's end, and stays whole.
+            split.split_pattern = split.split_pattern.replace(r"(?!\S)", r"(?![^\s\p{N}])")
+            return split
+        case [
+            {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Removed" | "Isolated" as how, "invert": invert},
+            {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False},
+        ]:
+            return steps.RegexSplitStep(pattern, invert, how.lower().removesuffix("d"))
+    raise ModelError(f"unsupported tokenizer: the pre-tokenizers {json.dumps(pre_tokenizers)[:300]}.")
 
 
 def _compare(converted: Tokenizer, reference: tokenizers.Tokenizer, control: Mapping[str, int]) -> None:

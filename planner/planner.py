@@ -14,7 +14,7 @@ from asktree.planner.recipe import Recipe
 from asktree.tree import Ints
 
 Encode = Callable[[Sequence[str]], list[Ints]]
-Frame = Callable[[str, Sequence[tuple[str, str]]], tuple[Ints, Ints, int]]
+Frame = Callable[[str], tuple[Ints, Ints, int]]
 
 
 class Planner:
@@ -22,7 +22,7 @@ class Planner:
 
     def __init__(self, recipe: Recipe, per_option: bool, frame: Frame, encode: Encode) -> None:
         self.recipe, self._per_option = recipe, per_option
-        opening, self._turn, self._end = frame(recipe.system, [])
+        opening, self._turn, self._end = frame(recipe.system)
         state_lead, question_lead, gap = encode([wording.STATE_LEAD, wording.QUESTION_LEAD, wording.GAP])
         self.starts = (np.append(opening, state_lead), np.append(opening, question_lead))
         self._to_question, self._to_state = np.append(gap, question_lead), np.append(gap, state_lead)
@@ -33,7 +33,8 @@ class Planner:
         return encode([wording.as_text(state)])[0]
 
     def plan(self, state: Ints, question: Question, encode: Encode) -> Reading:
-        asked, cue = encode([wording.question_text(question), wording.CUE])
+        words = wording.word_question(question)
+        asked, cue = encode([words.question, wording.CUE])
         if len(asked) >= self.recipe.long_question and len(state) <= self.recipe.short_state:
             stem = (self.starts[1], asked, self._to_state, state, self._turn)
         else:
@@ -41,7 +42,7 @@ class Planner:
         if question.type == "noul":
             return Reading(question, (Prompt((*stem, cue), self._yes_no),), per_option=False)
         if self._per_option and len(question.criteria) > 1:
-            cues = encode(wording.option_cues(question))
+            cues = encode(wording.option_cues(question, words.labels))
             return Reading(question, tuple(Prompt((*stem, own), self._yes_no) for own in cues), per_option=True)
-        replies = Replies.of(encode([f" {label}" for label in wording.labels(question)]), self._end)
+        replies = Replies.of(encode([f" {label}" for label in words.labels]), self._end)
         return Reading(question, (Prompt((*stem, cue), replies),), per_option=False)

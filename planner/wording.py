@@ -1,42 +1,62 @@
-"""A state and a question → the words of a prompt."""
+"""A state and a question → the words of a prompt. A change here needs a new recipe, and a new adapter."""
 
 import json
+import re
+from typing import NamedTuple
 
 from asktree.planner.questions import Content, Question
 
 STATE_LEAD = "Text:\n"
-QUESTION_LEAD = "Question:\n"
+QUESTION_LEAD = "Question:"
 GAP = "\n\n"
-CUE = "Answer:"
+CUE = "Answer:"  # starts the reply
 YES_NO = ("no", "yes")
 
+_NO_INSTRUCTIONS = {
+    "noul": "Does the text meet the criteria?",
+    "choice": "Which option fits the text best?",
+    "score": "Which level fits the text best?",
+}
+# Names that say nothing by themselves: "", b, a1, option_2, 7, C-17, a UUID.
+_OPAQUE = re.compile(r"[a-z]?|[a-z]{0,8}[ _.:#-]?\d[\d_.-]*[a-z]?|(?=.*\d)[\da-f-]{8,}", re.IGNORECASE | re.ASCII)
 
-def as_text(content: Content) -> str:
+
+class Words(NamedTuple):
+    question: str
+    labels: list[str]  # what the model would reply, for each outcome in order
+
+
+def as_text(content: Content | None) -> str:
     """JSON keeps its key order, so that a growing state keeps its start."""
-    return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+    return "" if content is None else content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
 
 
-def labels(question: Question) -> list[str]:
+def word_question(question: Question) -> Words:
+    asked = f" {as_text(question.instructions).strip() or _NO_INSTRUCTIONS[question.type]}"
+    texts = {outcome: as_text(content).strip().replace("\n", "\n  ") for outcome, content in question.criteria.items()}
     if question.type == "noul":
-        return list(YES_NO)
+        rules = [f"\n{word} if: {texts[key]}" for word, key in (("Yes", "true"), ("No", "false")) if texts[key]]
+        return Words(asked + "".join(rules) + ("\n" if rules else " ") + "Answer yes or no.", list(YES_NO))
     if question.type == "score":
-        return [as_text(level or "") for level in question.criteria.values()]
-    return list(question.criteria)
+        labels = [text or '""' for text in texts.values()]
+        return Words(asked + "\nOptions, lowest first:" + "".join(f"\n- {label}" for label in labels), labels)
+    options = [_option(name, text) for name, text in texts.items()]
+    # Sorted, so that the order in which options were listed cannot move an answer.
+    listing = "".join(f"\n- {line}" for _, line in sorted(options))
+    return Words(f"{asked}\nOptions:{listing}", [label for label, _ in options])
 
 
-def question_text(question: Question) -> str:
-    text = as_text(question.instructions or "")
-    if question.type == "noul":
-        return text + " Answer yes or no."
-    lines = (
-        labels(question)
-        if question.type == "score"
-        else sorted(name + (f": {as_text(d)}" if d else "") for name, d in question.criteria.items())
-    )
-    return text + "\nOptions:\n" + "\n".join(f"- {line}" for line in lines)
-
-
-def option_cues(question: Question) -> list[str]:
+def option_cues(question: Question, labels: list[str]) -> list[str]:
+    """The starts of the replies that ask yes or no of each option, or of each threshold between levels."""
     if question.type == "score":
-        return [f'Is it "{label}" or higher? {CUE}' for label in labels(question)[1:]]
-    return [f'Is it "{label}"? {CUE}' for label in labels(question)]
+        return [f'Is it "{label}" or higher? {CUE}' for label in labels[1:]]
+    return [f'Is it "{label}"? {CUE}' for label in labels]
+
+
+def _option(name: str, description: str) -> tuple[str, str]:
+    """Its label, and its line in the list."""
+    plain = name and name.isprintable() and name == name.strip() and not name.startswith('"')
+    shown = name if plain else json.dumps(name, ensure_ascii=False)
+    if description and _OPAQUE.fullmatch(name):
+        return (f"{description} ({shown})",) * 2  # a small model picks by meaning, and cannot look an id up
+    return shown, f"{shown}: {description}" if description else shown

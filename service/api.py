@@ -30,7 +30,7 @@ class Decider:
 
     @property
     def fingerprint(self) -> str:
-        """Changes whenever weights, recipe, readout or precision do. It does not cover your own `steps`."""
+        """Changes whenever weights, adapter, recipe, readout or precision do. It does not cover your own `steps`."""
         return self._engine.fingerprint
 
     @property
@@ -55,6 +55,7 @@ class Decider:
 def load(
     model: str | os.PathLike[str] = DEFAULT_MODEL,
     *,
+    adapter: str | os.PathLike[str] | None = None,
     threads: int | None = None,
     readout: Literal["names", "per-option"] = "names",
     precision: Literal["exact"] = "exact",
@@ -69,6 +70,7 @@ def load(
     """
     settings = Settings(
         os.fspath(model),
+        adapter=None if adapter is None else os.fspath(adapter),
         threads=threads,
         readout=readout,
         precision=precision,

@@ -25,7 +25,7 @@ from asktree.planner.chain import Step
 from asktree.planner.packing import Budget, Call, pack_call
 from asktree.planner.planner import Planner
 from asktree.planner.prompts import TokenCounter
-from asktree.planner.recipe import DEFAULT_RECIPE
+from asktree.planner.recipe import ADAPTED, PLAIN
 from asktree.schema import Request
 from asktree.settings import DEFAULT_CACHE_BYTES, DEFAULT_CTX, Settings
 from asktree.stats import Stats
@@ -44,15 +44,16 @@ class Engine:
 
     def __init__(self, settings: Settings, steps: Sequence[Step] = ()) -> None:
         self.settings = settings
-        self.folder = folder = open_model(settings.model)
+        self.folder = folder = open_model(settings.model, settings.adapter)
         self._arch = arch = folder.architecture
         self.name = settings.name or folder.name
         self.threads = settings.threads or usable_cores()
         self.tokenizer = Tokenizer(folder.path / TOKENIZER)
         frame = ChatFormat(folder, self.tokenizer).frame
-        self.planner = Planner(DEFAULT_RECIPE, settings.readout == "per-option", frame, self.tokenizer.encode)
+        recipe = ADAPTED if folder.adapter else PLAIN
+        self.planner = Planner(recipe, settings.readout == "per-option", frame, self.tokenizer.encode)
         self._steps = [*self.planner.steps, *steps]
-        decisive = [folder.identity, DEFAULT_RECIPE.name, settings.readout, settings.precision]
+        decisive = [folder.identity, recipe.name, settings.readout, settings.precision]
         self.fingerprint = hashlib.sha256(" ".join(decisive).encode()).hexdigest()
 
         start = max(map(len, self.planner.starts))

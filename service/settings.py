@@ -16,6 +16,7 @@ class Settings:
     """None leaves a setting to the model and the machine."""
 
     model: str = DEFAULT_MODEL
+    adapter: str | None = None
     name: str | None = None
     threads: int | None = None
     readout: Literal["names", "per-option"] = "names"

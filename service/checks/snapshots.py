@@ -39,12 +39,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(args: argparse.Namespace) -> int:
     engine = Engine(engine_settings(args))
     with ExitStack() as stack:
-        flags = ["--model", args.model, "--threads", str(engine.threads), "--readout", args.readout]
+        flags = ["--model", str(engine.folder.path), "--threads", str(engine.threads), "--readout", args.readout]
         url = args.target or stack.enter_context(live_server(*flags, f"--state-cache-tokens={_OWN_CACHE_TOKENS}")).url
         client = Client(url, os.environ.get("TYPESAFE_API_KEY"))
         health = client.health()
         if health.get("fingerprint") != engine.fingerprint:
-            raise CommandError(f"{url} has another fingerprint. Give the --model and --readout that it serves.")
+            raise CommandError(f"{url} has another fingerprint. Give the --model, --adapter and --readout that it serves.")
         if "cache_hits" not in health["engine"]:
             raise CommandError(f"{url} needs a key. Set TYPESAFE_API_KEY.")
         outcomes = list(_Cases(engine, client).run())

@@ -12,4 +12,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from asktree.models.store import open_model
 
-    print(open_model(args.model).path)
+    print(open_model(args.model, args.adapter).path)

@@ -66,6 +66,8 @@ def size(text: str) -> int:
 def add_model_flags(parser: argparse.ArgumentParser, readout: bool = True) -> None:
     model = "a hub id as owner/name[@revision], a checkpoint's folder or a converted one"
     flag(parser, "--model --model-dir", str, Settings.model, model, "MODEL")
+    adapter = "a PEFT LoRA folder, a shipped adapter's name, or none; by default decide-1 for the default model"
+    flag(parser, "--adapter", str, None, adapter, "ADAPTER")
     flag(parser, "--threads", whole(1), None, "cores to use; by default all that affinity and the cgroup allow")
     if readout:
         text = "read the options' names in one prompt, or ask yes/no for each option"

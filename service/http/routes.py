@@ -71,6 +71,7 @@ class Service:
         engine = self.engine
         details: dict[str, Any] = {
             "threads": engine.threads,
+            "adapter": engine.folder.adapter["name"] if engine.folder.adapter else "none",
             "readout": engine.settings.readout,
             "precision": engine.settings.precision,
             "recipe": engine.planner.recipe.name,

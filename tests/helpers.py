@@ -1,0 +1,49 @@
+"""Small things that several test modules need."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+NOUL = {"type": "noul", "instructions": "Was anyone hurt?"}
+
+
+def choice(criteria, instructions="Which one?"):
+    described = criteria if isinstance(criteria, dict) else dict.fromkeys(criteria)
+    return {"type": "choice", "instructions": instructions, "criteria": described}
+
+
+def score(levels, instructions="How much?"):
+    return {"type": "score", "instructions": instructions, "criteria": levels}
+
+
+def body(state="A short text.", **questions):
+    return {"model": "jev-latest", "state": state, "questions": questions or {"q": NOUL}}
+
+
+def python(*arguments, env=None, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **(env or {})}, **options)
+
+
+def asktree(*arguments, **options):
+    return python("-m", "asktree", *arguments, **options)
+
+
+def assert_one_message(result, *words):
+    assert result.returncode == 1, result.stderr
+    assert "Traceback" not in result.stderr
+    (message,) = [line for line in result.stderr.splitlines() if line.startswith("asktree: ")]
+    for word in words:
+        assert word in message
+
+
+def wait_until(condition):
+    """The deadline only keeps a broken build from hanging."""
+    deadline = time.monotonic() + 120
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return result

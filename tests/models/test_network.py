@@ -1,0 +1,89 @@
+"""The graph against `transformers`, on tiny random weights."""
+
+import platform
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from asktree.models.errors import InferenceError
+from asktree.models.network import Network
+from asktree.models.pool import Pool
+from asktree.models.store import open_model
+from asktree.tree import Tree, TreeBuilder
+from tests.tiny import ARCHITECTURES, VOCABULARY, reference_model, reference_output, write_checkpoint
+
+TOLERANCE = 1e-4  # in logits
+
+STEM = np.random.default_rng(0).integers(VOCABULARY, size=40)
+SEQUENCES = [np.append(STEM[:shared], tail) for shared, tail in [(40, [1, 2, 3]), (40, [1, 9]), (20, [7] * 60), (5, 8)]]
+
+
+class Rig:
+    def __init__(self, checkpoint):
+        folder = open_model(str(checkpoint))
+        self.pool = Pool(folder.architecture, 400)
+        self.network = Network(folder, self.pool, threads=2)
+        self.reference = reference_model(checkpoint)
+        self.expected = np.stack([reference_output(self.reference, tokens).logits[0, -1] for tokens in SEQUENCES])
+
+    def error(self, tree, rows):
+        logits = [self.network.logits(row, range(VOCABULARY)) for row in self.network.run(tree, rows)]
+        return np.abs(logits - self.expected).max()
+
+
+@pytest.fixture(scope="module", params=ARCHITECTURES)
+def rig(request, tmp_path_factory):
+    return Rig(write_checkpoint(tmp_path_factory.mktemp(request.param), request.param, shard_size="200KB"))
+
+
+def packed(slots=()):
+    builder, slots = TreeBuilder(), np.array(slots, np.int64)
+    pasts = [slots[:shared] for shared in (40, 40, 20, 5)]
+    rows = [builder.add(tokens[len(past) :], past)[-1] for tokens, past in zip(SEQUENCES, pasts, strict=True)]
+    return builder.build(), rows
+
+
+def test_a_tree_gives_each_sequence_its_own_logits(rig):
+    assert rig.error(*packed()) < TOLERANCE
+
+
+def test_cached_keys_and_values_give_the_same_logits(rig):
+    slots = np.random.default_rng(1).permutation(rig.pool.take(30))
+    rig.network.run(Tree.chain(STEM[:30]), [], slots)
+    assert rig.error(*packed(slots)) < TOLERANCE
+
+
+def test_the_comparison_catches_a_broken_mask(rig, monkeypatch):
+    monkeypatch.setattr(Tree, "mask", lambda tree: np.tri(len(tree), dtype=bool))
+    assert rig.error(*packed()) > 100 * TOLERANCE
+
+
+def test_the_comparison_catches_broken_positions(rig):
+    tree, rows = packed()
+    assert rig.error(replace(tree, positions=np.arange(len(tree))), rows) > 100 * TOLERANCE
+
+
+def test_a_shallow_call_gives_that_layers_state_and_computes_no_more(rig):
+    slots = rig.pool.take(len(STEM))
+    hidden = rig.network.run(Tree.chain(STEM), [3, 39], slots, depth=4)
+    assert np.abs(hidden - reference_output(rig.reference, STEM).hidden_states[4][0, [3, 39]].numpy()).max() < 1e-3
+    assert rig.network._request.get_tensor("new.6").size == 0
+    assert rig.pool.data[:8, :, slots].all()
+    assert not rig.pool.data[8:, :, slots].any()
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="kernels for 16-bit weights are x86's")
+def test_the_compiled_graph_multiplies_f32_by_16_bit_weights(rig):
+    nodes = rig.network.compiled.get_runtime_model().get_ordered_ops()
+    linear = [node for node in nodes if node.get_rt_info()["layerType"].astype(str) == "FullyConnected"]
+    types = [tuple(node.input(port).get_element_type().get_type_name() for port in (0, 1)) for node in linear]
+    assert types == [("f32", "f16")] * 6 * 7
+
+
+@pytest.mark.parametrize("token", [-1, VOCABULARY, 2**32 + 1])
+def test_a_token_outside_the_vocabulary_never_reaches_the_graph(rig, token):
+    with pytest.raises(InferenceError, match="token id"):
+        rig.network.run(Tree.chain(np.array([1, token])), [1])
+    with pytest.raises(InferenceError, match="token id"):
+        rig.network.logits(np.zeros(64, np.float32), [token])

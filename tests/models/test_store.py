@@ -1,0 +1,171 @@
+"""Downloading and converting. The hub here is a mock on loopback."""
+
+import hashlib
+import json
+import resource
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from asktree.models.errors import ModelError
+from asktree.models.folder import MANIFEST, WEIGHTS
+from asktree.models.source import find_source
+from asktree.models.store import open_model
+from asktree.settings import DEFAULT_MODEL
+from tests.helpers import asktree, assert_one_message
+
+COMMIT = "c" * 40
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("ASKTREE_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def checkpoint(tiny, tmp_path):
+    return shutil.copytree(tiny, tmp_path / "copy")
+
+
+def kept(home):
+    return [path for path in home.glob("models/*") if path.is_dir()]
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+
+
+@pytest.fixture
+def hub(tiny, tmp_path, monkeypatch):
+    files = {path.name: path.read_bytes() for path in tiny.iterdir()}
+    listing = [
+        {"type": "file", "path": name, "rfilename": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
+        for name, data in files.items()
+    ]
+    info = {"id": "acme/tiny", "sha": COMMIT, "lastModified": "2026-01-02T00:00:00.000Z", "siblings": listing}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            mock.paths.append(self.path)
+            name = self.path.rpartition("/")[2]
+            data = files.get(name) or json.dumps(listing if "/tree/" in self.path else info).encode()
+            missing = "RepoNotFound" if "acme/tiny" not in self.path else "RevisionNotFound" * ("/v9/" in self.path)
+            self.send_response(404 if missing else 200)
+            for header in {
+                "X-Error-Code": missing,
+                "X-Repo-Commit": COMMIT,
+                "ETag": hashlib.sha1(data).hexdigest(),
+                "Content-Length": len(data),
+            }.items():
+                self.send_header(*header)
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(b"" if mock.cut_off and name == "model.safetensors" else data)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as mock:
+        mock.paths, mock.cut_off = [], False
+        threading.Thread(target=mock.serve_forever, daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{mock.server_port}")
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "downloads"))
+        yield mock
+        mock.shutdown()
+
+
+def test_a_hub_model_is_fetched_once_and_then_starts_offline(hub, home):
+    first = asktree("convert", "--model", "acme/tiny@v1")
+    assert first.returncode == 0, first.stderr
+    assert "/acme/tiny/resolve/v1/config.json" in hub.paths
+    hub.paths.clear()
+    assert asktree("convert", "--model", "acme/tiny@v1").stdout == first.stdout
+    assert hub.paths == []
+    folder = open_model(first.stdout.strip())
+    assert (folder.name, folder.source, folder.release_date) == ("tiny", f"acme/tiny@{COMMIT}", "2026-01-02")
+
+
+def test_the_default_models_revision_is_pinned():
+    assert len(find_source(DEFAULT_MODEL).revision) == 40
+
+
+@pytest.mark.parametrize(
+    ("model", "words"), [("acme/none", "unknown model"), ("acme/tiny@v9", "no revision"), ("../x y", "unknown model")]
+)
+def test_an_unknown_model_gets_one_message(hub, home, model, words):
+    assert_one_message(asktree("convert", "--model", model), words)
+    assert kept(home) == []
+
+
+def test_a_cut_off_download_leaves_nothing_broken(hub, home):
+    hub.cut_off = True
+    assert_one_message(asktree("convert", "--model", "acme/tiny"), "did not finish")
+    assert kept(home) == []
+    hub.cut_off = False
+    assert asktree("convert", "--model", "acme/tiny").returncode == 0
+
+
+@pytest.mark.parametrize("room", [2_000, 100_000])  # runs out in the tokenizer; in the weights
+def test_a_full_disk_leaves_nothing_broken(tiny, home, room):
+    full = asktree("convert", "--model", tiny, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
+    assert_one_message(full, "disk", "full")
+    assert kept(home) == []
+    assert open_model(str(tiny)).name == "tiny"
+
+
+def test_processes_converting_at_once_convert_once(tiny, home):
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(lambda _: asktree("convert", "--model", tiny), range(3)))
+    assert [result.stdout.strip() for result in results] == [str(*kept(home))] * 3
+    assert sum("(once)" in result.stderr for result in results) == 1
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "words"),
+    [
+        ("config.json", {"model_type": "gpt2"}, "unsupported architecture 'gpt2'"),
+        ("config.json", {"model_type": "granitemoehybrid", "layer_types": ["mamba"]}, "state-space"),
+        ("config.json", {"rope_parameters": {"rope_type": "yarn"}}, "RoPE scaling"),
+        ("config.json", {"attention_bias": True}, "attention_bias"),
+        ("config.json", {"hidden_act": "gelu"}, "gelu"),
+        ("config.json", {"intermediate_size": 32}, "config.json implies"),
+        ("config.json", {"num_hidden_layers": 7}, "layers.6"),
+        ("config.json", {"num_hidden_layers": 5}, "layers.5"),
+        ("tokenizer.json", {"pre_tokenizer": {"type": "Whitespace"}}, "byte-level BPE"),
+        ("tokenizer_config.json", {"chat_template": "nothing"}, "chat template"),
+    ],
+)
+def test_what_cannot_be_run_is_refused_by_name(checkpoint, home, file, changes, words):
+    edit(checkpoint / file, **changes)
+    with pytest.raises(ModelError, match=words):
+        open_model(str(checkpoint))
+    assert kept(home) == []
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "config.json", "tokenizer.json"])
+def test_a_cut_off_file_is_named(checkpoint, home, file):
+    (checkpoint / file).write_bytes((checkpoint / file).read_bytes()[:-50])
+    with pytest.raises(ModelError, match=f"{file}.*cut off"):
+        open_model(str(checkpoint))
+
+
+def test_an_edited_checkpoint_is_converted_again(checkpoint, home):
+    before = open_model(str(checkpoint))
+    edit(checkpoint / "config.json", rms_norm_eps=0.5)
+    assert open_model(str(checkpoint)).identity != before.identity
+
+
+def test_a_damaged_or_newer_folder_is_refused(tiny, home):
+    path = open_model(str(tiny)).path
+    (path / WEIGHTS).write_bytes(b"short")
+    with pytest.raises(ModelError, match="cut off"):
+        open_model(str(path))
+    edit(path / MANIFEST, format=2)
+    with pytest.raises(ModelError, match="Upgrade"):
+        open_model(str(path))

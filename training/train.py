@@ -1,0 +1,159 @@
+"""Trains a LoRA adapter on the planner's prompts: `python -m training.train RUN`. The same command resumes."""
+
+import argparse
+import json
+import random
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+import transformers
+from safetensors.torch import save_file
+
+from asktree.models.source import find_source
+from asktree.models.store import open_model
+from asktree.planner.prompts import Probe
+from asktree.settings import DEFAULT_MODEL
+from asktree.tree import TreeBuilder
+from training.data import written_groups
+from training.examples import Example, ExampleMaker
+from training.rules import rule_groups
+
+_TREE_TOKENS = 280  # a tree is closed once it has this many
+_TREES_PER_STEP = 2
+_SAVE_EVERY = 20  # steps
+_WARM_UP = 12  # steps
+_B_RATE = 4  # B starts at zero, and learns this much faster than A
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path, help="a folder for the checkpoints")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--epochs", type=int, default=1)
+    parser.add_argument("--rank", type=int, default=16)
+    parser.add_argument("--first-layer", type=int, default=12, help="layers below it stay as they are")
+    parser.add_argument("--rate", type=float, default=2.5e-4, help="the learning rate at its peak")
+    parser.add_argument("--stop-after", type=int, metavar="STEP", help="pause at this step")
+    args = parser.parse_args()
+    settings = {name: value for name, value in vars(args).items() if name not in ("run", "stop_after")}
+
+    trees = list(_pack(_shuffled_bundles(args.model, args.epochs, random.Random(args.seed))))
+    settings["trees"] = len(trees)
+    steps = len(trees) // _TREES_PER_STEP
+    torch.manual_seed(args.seed)
+    model = _load(args.model, args.rank, args.first_layer)
+    learning = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    rates = {"lora_A": args.rate, "lora_B": args.rate * _B_RATE}
+    optimizer = torch.optim.AdamW(
+        [{"params": [w for name, w in learning.items() if part in name], "lr": rate} for part, rate in rates.items()],
+        betas=(0.9, 0.99),
+        weight_decay=0.0,
+    )
+    done, state_file = 0, args.run / "state.pt"
+    if state_file.exists():
+        state = torch.load(state_file)
+        if state["settings"] != settings:
+            parser.error(f"{args.run} was started with other data or settings: {state['settings']}")
+        model.load_state_dict(state["weights"], strict=False)
+        optimizer.load_state_dict(state["optimizer"])
+        done = state["step"]
+
+    last = min(steps, args.stop_after or steps)
+    print(f"{sum(map(len, trees)):,} prompts in {len(trees):,} trees; steps {done} to {last} of {steps}", flush=True)
+    seen: dict[str, list[tuple[float, bool]]] = defaultdict(list)
+    began = time.perf_counter()
+    for step in range(done + 1, last + 1):
+        for group, rate in zip(optimizer.param_groups, rates.values(), strict=True):
+            group["lr"] = rate * min(step / _WARM_UP, (steps + 1 - step) / steps)
+        for examples in trees[(step - 1) * _TREES_PER_STEP : step * _TREES_PER_STEP]:
+            losses = []
+            for example, replies in zip(examples, _log_probabilities(model, examples), strict=True):
+                loss = -(torch.from_numpy(example.target).float() * replies).sum()
+                losses.append(example.weight * loss)
+                seen[example.kind].append((loss.item(), replies.argmax().item() == example.target.argmax()))
+            torch.stack(losses).sum().backward()  # type: ignore[no-untyped-call]
+        torch.nn.utils.clip_grad_norm_(learning.values(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        if step % _SAVE_EVERY == 0 or step == last:
+            _export(model, args.model, args.run / f"step-{step}")
+            weights = {name: weight.detach() for name, weight in learning.items()}
+            state = {"settings": settings, "step": step, "weights": weights, "optimizer": optimizer.state_dict()}
+            torch.save(state, state_file.with_suffix(".new"))
+            state_file.with_suffix(".new").replace(state_file)
+            means = {kind: torch.tensor(seen.pop(kind)).mean(0).tolist() for kind in sorted(seen)}
+            report = "  ".join(f"{kind} loss {loss:.2f} right {right:.2f}" for kind, (loss, right) in means.items())
+            print(f"step {step}  {time.perf_counter() - began:.0f} s  {report}", flush=True)
+
+
+def _shuffled_bundles(model: str, epochs: int, rng: random.Random) -> Iterator[list[Example]]:
+    maker = ExampleMaker(open_model(model, "none"))
+    for _ in range(epochs):
+        bundles = [bundle for group in written_groups() + rule_groups(rng) for bundle in maker.bundles(group, rng)]
+        yield from rng.sample(bundles, len(bundles))
+
+
+def _pack(bundles: Iterator[list[Example]]) -> Iterator[list[Example]]:
+    builder, examples = TreeBuilder(), []
+    for bundle in bundles:
+        examples += bundle
+        for probe in _probes(bundle):
+            builder.add(probe.tokens())
+        if builder.nodes >= _TREE_TOKENS:
+            yield examples
+            builder, examples = TreeBuilder(), []
+
+
+def _probes(examples: list[Example]) -> list[Probe]:
+    return [probe for example in examples for probe in example.prompt.probes()]
+
+
+def _load(model: str, rank: int, first_layer: int) -> Any:
+    base = transformers.AutoModelForCausalLM.from_pretrained(find_source(model).fetch().path, dtype=torch.float32)
+    linear = {name.rpartition(".")[2] for name, part in base.model.named_modules() if isinstance(part, torch.nn.Linear)}
+    layers = list(range(first_layer, base.config.num_hidden_layers))
+    config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=sorted(linear), layers_to_transform=layers)
+    return peft.get_peft_model(base, config)
+
+
+def _log_probabilities(model: Any, examples: list[Example]) -> Iterator[torch.Tensor]:
+    """For each example, the log-probability of each reply, read from its forks as the planner reads it."""
+    builder, base = TreeBuilder(), model.get_base_model()
+    rows = iter([int(builder.add(probe.tokens())[-1]) for probe in _probes(examples)])
+    tree = builder.build()
+    hidden = base.model(
+        input_ids=torch.from_numpy(tree.tokens)[None],
+        position_ids=torch.from_numpy(tree.positions)[None],
+        attention_mask=torch.where(torch.from_numpy(tree.mask()), 0.0, -torch.inf)[None, None],
+        use_cache=False,
+    ).last_hidden_state[0]
+    for example in examples:
+        replies = torch.from_numpy(example.prompt.replies.shares).float()
+        for fork in example.prompt.replies.forks:
+            logits = base.lm_head.weight[list(fork.candidates)] @ hidden[next(rows)]
+            scores = torch.log_softmax(logits / getattr(base.config, "logits_scaling", 1), 0)
+            members = [(reply, branch) for branch, group in enumerate(fork.branches) for reply in group]
+            reply_ids, branch_ids = torch.tensor(members).T
+            replies = replies.index_add(0, reply_ids, scores[branch_ids])
+        yield replies
+
+
+def _export(model: Any, base: str, folder: Path) -> None:
+    """A PEFT folder, with 16-bit weights and only the settings that matter."""
+    folder.mkdir(parents=True, exist_ok=True)
+    weights = peft.get_peft_model_state_dict(model, save_embedding_layers=False)
+    save_file({name: weight.half() for name, weight in weights.items()}, folder / "adapter_model.safetensors")
+    config = model.peft_config["default"]
+    kept = {"peft_type": "LORA", "base_model_name_or_path": base, "r": config.r, "lora_alpha": config.lora_alpha}
+    kept |= {"target_modules": sorted(config.target_modules), "layers_to_transform": config.layers_to_transform}
+    (folder / "adapter_config.json").write_text(json.dumps(kept) + "\n")
+
+
+if __name__ == "__main__":
+    main()
