@@ -70,7 +70,9 @@ class Merger:
         up = self._take(f"{module}.lora_B.weight", (len(weight), rank))
         patterns = self._config.get("alpha_pattern") or {}
         alphas = (alpha for pattern, alpha in patterns.items() if re.fullmatch(rf"(.*\.)?({pattern})", module))
-        scale = next(alphas, self._config.get("lora_alpha", 8)) / (math.sqrt(rank) if self._config.get("use_rslora") else rank)
+        scale = next(alphas, self._config.get("lora_alpha", 8)) / (
+            math.sqrt(rank) if self._config.get("use_rslora") else rank
+        )
         merged = weight + scale * (up @ down)  # in f64, so that every CPU rounds to the same 16 bits
         if self._config.get("use_dora"):
             lengths = self._take(f"{module}.lora_magnitude_vector", (len(weight),))
@@ -79,7 +81,9 @@ class Merger:
 
     def check_used(self) -> None:
         if self._unused:
-            raise ModelError(f"the adapter {self._path} has {min(self._unused)}, which cannot be merged into this model.")
+            raise ModelError(
+                f"the adapter {self._path} has {min(self._unused)}, which cannot be merged into this model."
+            )
 
     def _take(self, name: str, shape: tuple[int, ...]) -> NDArray[np.float64]:
         if name not in self._tensors or self._tensors[name].shape != shape:

@@ -56,7 +56,9 @@ def convert(fetched: Fetched, adapter: Adapter | None, target: Path) -> None:
     ChatFormat(ModelFolder.open(target), Tokenizer(target / TOKENIZER)).frame("system")
 
 
-def _write_weights(checkpoint: Checkpoint, arch: Architecture, merger: Merger | None, path: Path) -> dict[str, dict[str, Any]]:
+def _write_weights(
+    checkpoint: Checkpoint, arch: Architecture, merger: Merger | None, path: Path
+) -> dict[str, dict[str, Any]]:
     weights = list(list_weights(arch))
     known = {"lm_head.weight", *(weight.source for weight in weights)}  # some checkpoints store a tied head too
     if extra := next((name for name in checkpoint.names() if name not in known and "rotary_emb" not in name), None):

@@ -82,7 +82,12 @@ def _split(pre_tokenizers: list[dict[str, Any]]) -> Any:
             split.split_pattern = split.split_pattern.replace(r"(?!\S)", r"(?![^\s\p{N}])")
             return split
         case [
-            {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Removed" | "Isolated" as how, "invert": invert},
+            {
+                "type": "Split",
+                "pattern": {"Regex": pattern},
+                "behavior": "Removed" | "Isolated" as how,
+                "invert": invert,
+            },
             {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False},
         ]:
             return steps.RegexSplitStep(pattern, invert, how.lower().removesuffix("d"))

@@ -1,6 +1,6 @@
-"""Probabilities → an answer as the wire has it."""
+"""Probabilities ↔ an answer as the wire has it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,35 @@ def make_answer(question: Question, probabilities: Floats) -> dict[str, Any]:
         "probabilities": by_outcome,
         "confidence": _score_confidence(probabilities),
     }
+
+
+class Verdict(NamedTuple):
+    """An answer of any type, in one form."""
+
+    probabilities: dict[str, float]  # by outcome
+    outcome: str  # the likeliest
+    confidence: float  # the wire's; for a noul, the probability of its likelier side
+
+
+def read_answer(answers: Any, name: str, question: Question) -> Verdict:
+    """Reads one of any server's answers, which may be rounded. Raises ValueError if it does not fit the question."""
+    try:
+        answer = answers[name]
+        given = (
+            {"false": 1 - answer["noul"], "true": answer["noul"]}
+            if question.type == "noul"
+            else answer["probabilities"]
+        )
+        values = np.array([given[outcome] for outcome in question.criteria], np.float64)
+        confidence = float(values.max() if question.type == "noul" else answer["confidence"])
+        valid = len(given) == len(values) and values.min() >= 0 and 0 < values.sum() < 2 and 0 <= confidence <= 1
+    except (KeyError, TypeError, ValueError):
+        valid = False
+    if not valid:
+        raise ValueError(f"has no valid {question.type} answer to question {name[:60]!r}.")
+    probabilities = dict(zip(question.criteria, (values / values.sum()).tolist(), strict=True))
+    outcome = max(probabilities, key=lambda own: (probabilities[own], own == answer.get("choice")))
+    return Verdict(probabilities, outcome, confidence)
 
 
 def _choice_confidence(probabilities: Floats) -> float:

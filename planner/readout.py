@@ -31,6 +31,7 @@ class Reading:
         elif self.question.type == "score":
             scores, first = np.array([0.0, *(yes for _, yes in replies)]), [monotone_levels]
         else:
-            scores = np.array([yes for _, yes in replies])
+            # Given that exactly one option is right, each one's probability is proportional to its odds.
+            scores = np.array([yes - no for no, yes in replies])
         chain = [*first, normalise, *(step for own in steps for step in (own, normalise))]
         return np.exp(run_chain(chain, scores, self.question))

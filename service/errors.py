@@ -1,4 +1,4 @@
-"""A refused request, and a server that does not answer."""
+"""A refused request, an unreadable file, and a server that does not answer."""
 
 _PREVIEW = 60  # characters
 
@@ -12,6 +12,10 @@ class RequestError(ValueError):
         super().__init__(message)
         self.loc = tuple(_shorten(key) if isinstance(key, str) else key for key in loc)
         self.kind = kind
+
+
+class FileError(ValueError):
+    """A user's file cannot be read as it is. The message names the place and the cause."""
 
 
 class ServerError(RuntimeError):

@@ -29,14 +29,14 @@ class _Repeated(dict[str, Any]):
     key: str
 
 
-def parse_json(body: bytes) -> Any:
+def parse_json(body: bytes, what: str = "the request") -> Any:
     if len(body) > MAX_BODY_BYTES:
-        raise RequestError(f"the request is over the limit of {MAX_BODY_BYTES:,} bytes.", kind="too_long")
-    _check_structure(body)
+        raise RequestError(f"{what} is over the limit of {MAX_BODY_BYTES:,} bytes.", kind="too_long")
+    _check_structure(body, what)
     try:
         text = body.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise EncodingError(f"the request is not valid UTF-8 (byte {error.start}). Save or send it as UTF-8.") from None
+        raise EncodingError(f"{what} is not valid UTF-8 (byte {error.start}). Save or send it as UTF-8.") from None
     repeats: list[_Repeated] = []
 
     def make_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -52,7 +52,7 @@ def parse_json(body: bytes) -> Any:
             text, object_pairs_hook=make_object, parse_float=_float, parse_int=_int, parse_constant=_out_of_range
         )
     except json.JSONDecodeError as error:
-        raise RequestError(f"the request is not valid JSON: {error}.", kind="json_invalid") from None
+        raise RequestError(f"{what} is not valid JSON: {error}.", kind="json_invalid") from None
     if repeats or "\\ud" in text or "\\uD" in text:
         _find_fault(value, ())
     return value
@@ -65,7 +65,7 @@ def dump_json(value: Any, indent: bool = False) -> bytes:
         return json.dumps(value, ensure_ascii=False, allow_nan=False, indent=2 if indent else None).encode()
 
 
-def _check_structure(body: bytes) -> None:
+def _check_structure(body: bytes, what: str) -> None:
     """Bounds nesting and the number of values. Parsed, `[[],[],…]` takes twenty times its size."""
     quoted = depth = values = 0
     escaped = False
@@ -81,9 +81,9 @@ def _check_structure(body: bytes) -> None:
         values += len(marks) - int(closes.sum())
         depths = depth + np.cumsum(opens.astype(np.int64) - closes)
         if depths.max(initial=0) > MAX_DEPTH:
-            raise RequestError(f"the request is nested deeper than the limit of {MAX_DEPTH} levels.", kind="too_deep")
+            raise RequestError(f"{what} is nested deeper than the limit of {MAX_DEPTH} levels.", kind="too_deep")
         if values > MAX_VALUES:
-            raise RequestError(f"the request holds more than the limit of {MAX_VALUES:,} JSON values.", kind="too_long")
+            raise RequestError(f"{what} holds more than the limit of {MAX_VALUES:,} JSON values.", kind="too_long")
         depth = int(depths[-1]) if len(depths) else depth
 
 

@@ -115,7 +115,9 @@ def _vary(question: dict[str, Any], answers: list[Any], rng: random.Random) -> t
         if roll < 0.015:
             ids = [uuid.UUID(int=rng.getrandbits(128)).hex[:7] + "0" for _ in criteria]
         opaque = dict(zip(criteria, rng.sample(ids, len(ids)), strict=True))
-        described = {opaque[name]: f"{name}: {text}" if isinstance(text, str) else name for name, text in criteria.items()}
+        described = {
+            opaque[name]: f"{name}: {text}" if isinstance(text, str) else name for name, text in criteria.items()
+        }
         return {**question, "criteria": described}, [opaque[answer] for answer in answers]
     if roll < 0.1 and len(criteria) > 3 and "other" not in criteria:
         gone = rng.choice(answers)

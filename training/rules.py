@@ -62,7 +62,9 @@ def _history(rng: random.Random) -> Group:
     done, never = pairs[:-3], pairs[-3:]
     events = [{"step": step, "note": f"{_PAST[action]} {thing}"} for step, (action, thing) in enumerate(done, 1)]
     asked = [
-        _noul(rng.choice([f"Did the agent {action} {thing}?", f"Was {thing} {_PAST[action]}?"]), (action, thing) in done)
+        _noul(
+            rng.choice([f"Did the agent {action} {thing}?", f"Was {thing} {_PAST[action]}?"]), (action, thing) in done
+        )
         for action, thing in rng.sample(done, 3) + never
     ]
     return _group(events, asked)

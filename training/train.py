@@ -27,7 +27,8 @@ _TREE_TOKENS = 280  # a tree is closed once it has this many
 _TREES_PER_STEP = 2
 _SAVE_EVERY = 20  # steps
 _WARM_UP = 12  # steps
-_B_RATE = 4  # B starts at zero, and learns this much faster than A
+# The base model is overconfident. Without this, its first lesson is to flatten its logits, and it forgets the rest.
+_TEMPERATURE = 2.0
 
 
 def main() -> None:
@@ -38,7 +39,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--rank", type=int, default=16)
     parser.add_argument("--first-layer", type=int, default=12, help="layers below it stay as they are")
-    parser.add_argument("--rate", type=float, default=2.5e-4, help="the learning rate at its peak")
+    parser.add_argument("--rate", type=float, default=1.2e-4, help="the learning rate at its peak")
     parser.add_argument("--stop-after", type=int, metavar="STEP", help="pause at this step")
     args = parser.parse_args()
     settings = {name: value for name, value in vars(args).items() if name not in ("run", "stop_after")}
@@ -47,14 +48,9 @@ def main() -> None:
     settings["trees"] = len(trees)
     steps = len(trees) // _TREES_PER_STEP
     torch.manual_seed(args.seed)
-    model = _load(args.model, args.rank, args.first_layer)
+    model = load_model(args.model, args.rank, args.first_layer)
     learning = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-    rates = {"lora_A": args.rate, "lora_B": args.rate * _B_RATE}
-    optimizer = torch.optim.AdamW(
-        [{"params": [w for name, w in learning.items() if part in name], "lr": rate} for part, rate in rates.items()],
-        betas=(0.9, 0.99),
-        weight_decay=0.0,
-    )
+    optimizer = torch.optim.AdamW(learning.values(), betas=(0.9, 0.99), weight_decay=0.0)
     done, state_file = 0, args.run / "state.pt"
     if state_file.exists():
         state = torch.load(state_file)
@@ -69,12 +65,11 @@ def main() -> None:
     seen: dict[str, list[tuple[float, bool]]] = defaultdict(list)
     began = time.perf_counter()
     for step in range(done + 1, last + 1):
-        for group, rate in zip(optimizer.param_groups, rates.values(), strict=True):
-            group["lr"] = rate * min(step / _WARM_UP, (steps + 1 - step) / steps)
+        optimizer.param_groups[0]["lr"] = args.rate * min(step / _WARM_UP, (steps + 1 - step) / steps)
         for examples in trees[(step - 1) * _TREES_PER_STEP : step * _TREES_PER_STEP]:
             losses = []
-            for example, replies in zip(examples, _log_probabilities(model, examples), strict=True):
-                loss = -(torch.from_numpy(example.target).float() * replies).sum()
+            for example, replies in zip(examples, read_replies(model, examples), strict=True):
+                loss = -(torch.from_numpy(example.target).float() * (replies / _TEMPERATURE).log_softmax(0)).sum()
                 losses.append(example.weight * loss)
                 seen[example.kind].append((loss.item(), replies.argmax().item() == example.target.argmax()))
             torch.stack(losses).sum().backward()  # type: ignore[no-untyped-call]
@@ -114,7 +109,7 @@ def _probes(examples: list[Example]) -> list[Probe]:
     return [probe for example in examples for probe in example.prompt.probes()]
 
 
-def _load(model: str, rank: int, first_layer: int) -> Any:
+def load_model(model: str, rank: int, first_layer: int) -> Any:
     base = transformers.AutoModelForCausalLM.from_pretrained(find_source(model).fetch().path, dtype=torch.float32)
     linear = {name.rpartition(".")[2] for name, part in base.model.named_modules() if isinstance(part, torch.nn.Linear)}
     layers = list(range(first_layer, base.config.num_hidden_layers))
@@ -122,7 +117,7 @@ def _load(model: str, rank: int, first_layer: int) -> Any:
     return peft.get_peft_model(base, config)
 
 
-def _log_probabilities(model: Any, examples: list[Example]) -> Iterator[torch.Tensor]:
+def read_replies(model: Any, examples: list[Example]) -> Iterator[torch.Tensor]:
     """For each example, the log-probability of each reply, read from its forks as the planner reads it."""
     builder, base = TreeBuilder(), model.get_base_model()
     rows = iter([int(builder.add(probe.tokens())[-1]) for probe in _probes(examples)])

@@ -44,7 +44,9 @@ def _run(args: argparse.Namespace) -> int:
         client = Client(url, os.environ.get("TYPESAFE_API_KEY"))
         health = client.health()
         if health.get("fingerprint") != engine.fingerprint:
-            raise CommandError(f"{url} has another fingerprint. Give the --model, --adapter and --readout that it serves.")
+            raise CommandError(
+                f"{url} has another fingerprint. Give the --model, --adapter and --readout that it serves."
+            )
         if "cache_hits" not in health["engine"]:
             raise CommandError(f"{url} needs a key. Set TYPESAFE_API_KEY.")
         outcomes = list(_Cases(engine, client).run())

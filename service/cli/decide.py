@@ -16,13 +16,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from asktree.files.text import utf16_to_utf8
     from asktree.parsing import MAX_BODY_BYTES, dump_json, parse_json
     from asktree.schema import validate_request
 
     if args.output:
         check_new(args.output)
     with sys.stdin.buffer if args.file == "-" else Path(args.file).open("rb") as file:
-        request = validate_request(parse_json(file.read(MAX_BODY_BYTES + 1)), model_optional=True)
+        content = file.read(MAX_BODY_BYTES + 1)
+    request = validate_request(parse_json(utf16_to_utf8(content)), model_optional=True)
 
     from asktree.engine import Engine
 

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from asktree.errors import RequestError, ServerError
+from asktree.errors import FileError, RequestError, ServerError
 from asktree.models.errors import InferenceError, ModelError
 
 
@@ -22,7 +22,7 @@ def run_command(command: Callable[[], int | None]) -> int:
         log.setLevel(logging.INFO)
     try:
         return command() or 0
-    except (CommandError, RequestError, ServerError, ModelError, InferenceError) as error:
+    except (CommandError, FileError, RequestError, ServerError, ModelError, InferenceError) as error:
         message = str(error)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or flushing at exit fails again

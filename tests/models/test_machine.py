@@ -19,7 +19,11 @@ def machine(root, cgroup, files):
         ("0::/\n", {"cpu.max": "max 100000\n"}, 64),
         ("0::/\n", {"cpu.max": "20000 100000\n"}, 1),
         ("0::/a/b\n", {"a/cpu.max": "300000 100000", "a/b/cpu.max": "max 100000"}, 3),
-        ("4:cpu,cpuacct:/a\n", {"cpu,cpuacct/a/cpu.cfs_quota_us": "400000", "cpu,cpuacct/a/cpu.cfs_period_us": "100000"}, 4),
+        (
+            "4:cpu,cpuacct:/a\n",
+            {"cpu,cpuacct/a/cpu.cfs_quota_us": "400000", "cpu,cpuacct/a/cpu.cfs_period_us": "100000"},
+            4,
+        ),
         ("4:cpu:/\n", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
     ],
 )
@@ -28,6 +32,8 @@ def test_threads_follow_the_quota_on_a_large_host(tmp_path, monkeypatch, cgroup,
     assert usable_cores(machine(tmp_path, cgroup, files)) == cores
 
 
-@pytest.mark.parametrize(("cgroup", "file"), [("0::/a", "a/memory.max"), ("3:memory:/", "memory/memory.limit_in_bytes")])
+@pytest.mark.parametrize(
+    ("cgroup", "file"), [("0::/a", "a/memory.max"), ("3:memory:/", "memory/memory.limit_in_bytes")]
+)
 def test_memory_follows_the_limit(tmp_path, cgroup, file):
     assert usable_memory(machine(tmp_path, cgroup, {file: "123456789\n"})) == 123456789

@@ -113,7 +113,9 @@ def test_a_cut_off_download_leaves_nothing_broken(hub, home):
 
 @pytest.mark.parametrize("room", [2_000, 100_000])  # runs out in the tokenizer; in the weights
 def test_a_full_disk_leaves_nothing_broken(tiny, home, room):
-    full = asktree("convert", "--model", tiny, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
+    full = asktree(
+        "convert", "--model", tiny, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+    )
     assert_one_message(full, "disk", "full")
     assert kept(home) == []
     assert open_model(str(tiny)).name == "tiny"

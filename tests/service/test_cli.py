@@ -38,7 +38,9 @@ def test_wrong_usage_exits_with_2(arguments, environment):
 
 def test_decide_reads_standard_input_and_traces_each_call(tiny):
     request = json.dumps({"state": STATE, "questions": MIXED})
-    result = asktree("decide", "-", "--model", tiny, "--trace", "--readout=per-option", "--batch-tokens=2000", input=request)
+    result = asktree(
+        "decide", "-", "--model", tiny, "--trace", "--readout=per-option", "--batch-tokens=2000", input=request
+    )
     assert list(json.loads(result.stdout)["answers"]) == list(MIXED)
     (line,) = [line for line in result.stderr.splitlines() if line.startswith("infer")]
     assert re.fullmatch(r"infer tokens=\d+ cached=\d+ prompts=15 time=\d+ms", line)

@@ -76,7 +76,10 @@ def test_no_more_than_a_preview_is_echoed():
 
 def test_large_integers_key_order_and_a_byte_order_mark_survive():
     text = b'{"z":123456789012345678901234567890,"a":[0.0,"\\ud83c\\udfaf"]}'
-    assert dump_json(parse_json(b"\xef\xbb\xbf" + text)).decode() == '{"z": 123456789012345678901234567890, "a": [0.0, "🎯"]}'
+    assert (
+        dump_json(parse_json(b"\xef\xbb\xbf" + text)).decode()
+        == '{"z": 123456789012345678901234567890, "a": [0.0, "🎯"]}'
+    )
 
 
 @pytest.mark.parametrize("seed", range(30))

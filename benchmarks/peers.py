@@ -1,0 +1,111 @@
+"""Accuracy beside two zero-shot peers, on the same rows. Needs `pip install anyjev`."""
+
+import random
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean
+
+from asktree.cli.flags import engine_settings
+from asktree.engine import Engine
+from asktree.files.rows import Row, read_request_rows
+from asktree.models.source import find_source
+from asktree.planner.answers import read_answer
+from asktree.planner.questions import Question
+from asktree.planner.wording import as_text
+from asktree.table import format_table
+from benchmarks.measuring import make_parser
+
+System = Callable[[list[Row]], list[str]]  # rows of one question each → an outcome for each
+
+
+def main() -> None:
+    parser = make_parser(__doc__)
+    parser.add_argument("files", nargs="+", type=Path, help="labelled rows of one question each")
+    parser.add_argument("--rows", type=int, default=20, help="a seeded sample of this many from each file")
+    parser.add_argument("--systems", nargs="+", default=["asktree", "anyjev", "bart"])
+    args = parser.parse_args()
+    sets = [random.Random(0).sample(list(read_request_rows(path)), args.rows) for path in args.files]
+    makers = {
+        "asktree": lambda: _asktree(Engine(engine_settings(args))),
+        "anyjev": lambda: _anyjev(args.model),
+        "bart": _bart,
+    }
+    table = []
+    for name in args.systems:
+        system, began = makers[name](), time.perf_counter()
+        scores = [
+            fmean(outcome in row.labels.values() for row, outcome in zip(rows, system(rows), strict=True))
+            for rows in sets
+        ]
+        seconds = (time.perf_counter() - began) / sum(map(len, sets))
+        table.append([name, *(f"{score:.2f}" for score in scores), f"{fmean(scores):.3f}", f"{seconds:.2f}"])
+    print(format_table(["system", *(path.stem for path in args.files), "mean", "s a row"], table))
+
+
+def _question(row: Row) -> Question:
+    (question,) = row.request.questions.values()
+    return question
+
+
+def _labels(question: Question) -> list[str]:
+    if question.type == "score":
+        return list(map(as_text, question.criteria.values()))
+    return [f"{name}: {as_text(text)}" if text else name for name, text in question.criteria.items()]
+
+
+def _asktree(engine: Engine) -> System:
+    def decide(row: Row) -> str:
+        (name,) = row.labels
+        return read_answer(engine.answer(row.request)["answers"], name, _question(row)).outcome
+
+    return lambda rows: list(map(decide, rows))
+
+
+def _anyjev(model: str) -> System:
+    """Its defaults: every rotation of the options, and a prior from the batch, which sees the unlabelled rows."""
+    import anyjev
+    from anyjev.backends.hf import HFBackend
+
+    decider = anyjev.Decider(HFBackend(str(find_source(model).fetch().path), device="cpu", dtype="float32"))
+
+    def batch(rows: list[Row]) -> list[str]:
+        question = _question(rows[0])
+        text, outcomes = as_text(question.instructions), list(question.criteria)
+        if question.type == "noul":
+            own, outcomes = anyjev.Question.noul(text), ["true", "false"]
+        elif question.type == "choice":
+            own = anyjev.Question.choice(text, _labels(question))
+        else:
+            own = anyjev.Question.score(text, levels=_labels(question))
+        return [
+            outcomes[found.probs.argmax()] for found in decider.decide_batch([row.request.state for row in rows], own)
+        ]
+
+    def system(rows: list[Row]) -> list[str]:
+        if all(_question(row) == _question(rows[0]) for row in rows):
+            return batch(rows)
+        return [batch([row])[0] for row in rows]
+
+    return system
+
+
+def _bart() -> System:
+    """The zero-shot pipeline. A yes/no question has no label to name, so its hypothesis is the question and "Yes"."""
+    import transformers
+
+    classify = transformers.pipeline("zero-shot-classification", model="facebook/bart-large-mnli", device="cpu")
+
+    def decide(row: Row) -> str:
+        question, text = _question(row), as_text(row.request.state)
+        if question.type == "noul":
+            found = classify(text, [f"{as_text(question.instructions)} Yes."], hypothesis_template="{}")
+            return "true" if found["scores"][0] > 0.5 else "false"
+        labels = _labels(question)
+        return list(question.criteria)[labels.index(classify(text, labels, batch_size=len(labels))["labels"][0])]
+
+    return lambda rows: list(map(decide, rows))
+
+
+if __name__ == "__main__":
+    main()

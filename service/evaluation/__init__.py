@@ -1,0 +1,1 @@
+"""Measuring answers against labels, or against another server's recorded answers."""

@@ -1,0 +1,148 @@
+"""One question's observations → its figures, as plain data that `--json` prints and the reports draw."""
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import binomtest
+from sklearn import metrics
+
+from asktree.evaluation.collect import Observation
+from asktree.planner.chain import Floats
+from asktree.planner.wording import as_text
+
+_BINS = 10
+_TARGETS = (0.9, 0.95)
+_THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95)
+_WORST_ROWS = 10
+_PREVIEW = 300  # characters of a state
+_FLOOR = 1e-15  # a probability of 0 would make the log loss infinite
+
+Bools = NDArray[np.bool_]
+
+
+def measure(observations: Sequence[Observation]) -> dict[str, Any]:
+    kind = observations[0].question.type
+    labels = [seen.label for seen in observations]
+    given = [seen.verdict.outcome for seen in observations]
+    right = np.array([label == outcome for label, outcome in zip(labels, given, strict=True)])
+    on_label = np.array([seen.verdict.probabilities[seen.label] for seen in observations])
+    on_top = np.array([seen.verdict.probabilities[seen.verdict.outcome] for seen in observations])
+    confidence = np.array([seen.verdict.confidence for seen in observations])
+    names = _display_names(observations)
+    interval = binomtest(int(right.sum()), len(right)).proportion_ci(0.95, "wilson")
+    bins = reliability(on_top, right)
+    confusions = Counter(pair for pair in zip(labels, given, strict=True) if pair[0] != pair[1])
+    result: dict[str, Any] = {
+        "type": kind,
+        "reference": "recorded" if observations[0].recorded else "labels",
+        "rows": len(right),
+        "accuracy": float(right.mean()),
+        "accuracy_interval": [float(interval.low), float(interval.high)],
+        "majority_baseline": max(Counter(labels).values()) / len(labels),
+        "log_loss": float(-np.log(np.maximum(on_label, _FLOOR)).mean()),
+        "calibration_error": sum(b["rows"] * abs(b["accuracy"] - b["probability"]) for b in bins) / len(right),
+        "auc": None,
+        "mean_level_error": None,
+        **_by_label(labels, given, names),
+        "confusions": [
+            {"label": names[label], "answer": names[answer], "rows": rows}
+            for (label, answer), rows in confusions.most_common(5)
+        ],
+        "coverage": [_coverage(confidence, right, target) for target in _TARGETS],
+        "reliability": bins,
+        "thresholds": _thresholds(observations, confidence, right),
+        "worst_rows": [
+            _describe(observations[index], names) for index in np.argsort(on_label, kind="stable") if not right[index]
+        ][:_WORST_ROWS],
+    }
+    if kind == "noul" and len(set(labels)) == 2:
+        yes = [seen.verdict.probabilities["true"] for seen in observations]
+        result["auc"] = float(metrics.roc_auc_score([label == "true" for label in labels], yes))
+    if kind == "score":
+        scores = [sum(int(level) * p for level, p in seen.verdict.probabilities.items()) for seen in observations]
+        result["mean_level_error"] = float(metrics.mean_absolute_error(list(map(int, labels)), scores))
+    return result
+
+
+def reliability(probability: Floats, right: Bools) -> list[dict[str, Any]]:
+    """Answers in ten equal bins of their own probability, and how often each bin is right."""
+    bins = np.minimum((probability * _BINS).astype(int), _BINS - 1)
+    return [
+        {
+            "probability": float(probability[inside].mean()),
+            "accuracy": float(right[inside].mean()),
+            "rows": int(inside.sum()),
+        }
+        for inside in (bins == index for index in np.unique(bins))
+    ]
+
+
+def _display_names(observations: Sequence[Observation]) -> dict[str, str]:
+    """Each outcome that occurs as a label or an answer, in the question's order."""
+    used = {outcome for seen in observations for outcome in (seen.label, seen.verdict.outcome)}
+    return {
+        outcome: f"{outcome} {as_text(text)}" if seen.question.type == "score" else outcome
+        for seen in observations
+        for outcome, text in seen.question.criteria.items()
+        if outcome in used
+    }
+
+
+def _by_label(labels: list[str], given: list[str], names: dict[str, str]) -> dict[str, Any]:
+    index = {outcome: number for number, outcome in enumerate(names)}
+    pair = [index[label] for label in labels], [index[outcome] for outcome in given]
+    with warnings.catch_warnings(action="ignore"):  # about data with one label, or with nearly as many as rows
+        matrix = metrics.confusion_matrix(*pair)
+        precisions, recalls, _, counts = metrics.precision_recall_fscore_support(*pair, zero_division=np.nan)
+    by_label = [
+        {"label": name, "rows": int(count), "precision": _or_none(precision), "recall": _or_none(recall)}
+        for name, count, precision, recall in zip(names.values(), counts, precisions, recalls, strict=True)
+    ]
+    return {"labels": by_label, "confusion_matrix": matrix.tolist()}
+
+
+def _coverage(confidence: Floats, right: Bools, target: float) -> dict[str, Any]:
+    """The largest share of rows that a threshold on confidence can keep at the target accuracy."""
+    order = np.argsort(-confidence, kind="stable")
+    ranked, kept = confidence[order], np.arange(1, len(order) + 1)
+    cuts = np.append(ranked[1:] < ranked[:-1], True)  # a threshold cannot part equal confidences
+    good = np.flatnonzero(cuts & (np.cumsum(right[order]) >= target * kept - 1e-9))
+    if not len(good):
+        return {"accuracy": target, "share": 0.0, "confidence": None}
+    return {"accuracy": target, "share": float(kept[good[-1]] / len(order)), "confidence": float(ranked[good[-1]])}
+
+
+def _thresholds(observations: Sequence[Observation], confidence: Floats, right: Bools) -> list[dict[str, Any]]:
+    """What each usual threshold lets through, and which one lets through as much as it did in a recording."""
+    recorded = np.array([seen.recorded.confidence for seen in observations if seen.recorded])
+    rows = []
+    for threshold in _THRESHOLDS:
+        above = confidence >= threshold
+        row = {"confidence": threshold, "share": float(above.mean())}
+        row["accuracy"] = float(right[above].mean()) if above.any() else math.nan
+        if len(recorded):
+            count = int((recorded >= threshold).sum())
+            row["recorded_share"] = count / len(recorded)
+            row["equivalent"] = float(np.sort(confidence)[-count]) if count else math.nan
+        rows.append({key: _or_none(value) for key, value in row.items()})
+    return rows
+
+
+def _describe(seen: Observation, names: dict[str, str]) -> dict[str, Any]:
+    state = as_text(seen.row.request.state)
+    return {
+        "place": seen.row.place,
+        "state": state[:_PREVIEW] + "…" * (len(state) > _PREVIEW),
+        "label": names[seen.label],
+        "answer": names[seen.verdict.outcome],
+        "probability": seen.verdict.probabilities[seen.verdict.outcome],
+    }
+
+
+def _or_none(value: float) -> float | None:
+    return None if math.isnan(value) else float(value)

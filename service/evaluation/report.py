@@ -1,0 +1,127 @@
+"""An evaluation's figures, for a terminal and as one HTML page."""
+
+from collections.abc import Iterator
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+
+from asktree.table import format_table, printable
+
+Cells = tuple[list[str], list[list[object]]]  # a header, and rows
+
+_LABELS_SHOWN = 20  # in a terminal
+
+
+def as_text(evaluation: dict[str, Any]) -> str:
+    return "\n\n".join(_paragraphs(evaluation))
+
+
+def as_html(evaluation: dict[str, Any]) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
+    return template.render(
+        **evaluation, summary=_summary(evaluation), labels=_labels, thresholds=_thresholds, notes=_notes
+    )
+
+
+def _paragraphs(evaluation: dict[str, Any]) -> Iterator[str]:
+    for question in evaluation["questions"]:
+        yield printable(f"{question['file']}: {question['id']} ({question['type']})")
+        header, rows = _labels(question)
+        if len(rows) > _LABELS_SHOWN:
+            rows = [*rows[:_LABELS_SHOWN], [f"({len(rows) - _LABELS_SHOWN} more in --json and --report)", "", "", ""]]
+        yield format_table(header, rows)
+        if question["reference"] == "recorded":
+            yield format_table(*_thresholds(question))
+        yield "\n".join(map(printable, _notes(question)))
+    yield format_table(*_summary(evaluation))
+
+
+def _figure(value: float | None, form: str = ".3f") -> str:
+    return "–" if value is None else format(value, form)
+
+
+def _measure(question: dict[str, Any]) -> str:
+    return "agreement" if question["reference"] == "recorded" else "accuracy"
+
+
+def _summary(evaluation: dict[str, Any]) -> Cells:
+    questions = evaluation["questions"]
+    several_files = len({question["file"] for question in questions}) > 1
+    rows: list[list[object]] = [
+        [
+            f"{question['file']}: {question['id']}" if several_files else question["id"],
+            question["rows"],
+            _figure(question["accuracy"]),
+            "{:.2f}–{:.2f}".format(*question["accuracy_interval"]),
+            *(
+                _figure(question[key])
+                for key in ("majority_baseline", "log_loss", "calibration_error", "auc", "mean_level_error")
+            ),
+        ]
+        for question in questions
+    ]
+    if len(rows) > 1:
+        rows.append(
+            [
+                "mean",
+                "",
+                _figure(evaluation["mean_accuracy"]),
+                "",
+                "",
+                "",
+                _figure(evaluation["mean_calibration_error"]),
+                "",
+                "",
+            ]
+        )
+    measure = "/".join(sorted(set(map(_measure, questions))))
+    return [
+        "question",
+        "rows",
+        measure,
+        "95% interval",
+        "majority",
+        "log loss",
+        "calibration",
+        "AUC",
+        "level error",
+    ], rows
+
+
+def _labels(question: dict[str, Any]) -> Cells:
+    rows = [
+        [own["label"], own["rows"], _figure(own["precision"]), _figure(own["recall"])] for own in question["labels"]
+    ]
+    return ["label", "rows", "precision", "recall"], rows
+
+
+def _thresholds(question: dict[str, Any]) -> Cells:
+    columns = {
+        "confidence": ("confidence ≥", ".2f"),
+        "share": ("rows kept", ".0%"),
+        "accuracy": (_measure(question), ".3f"),
+    }
+    if question["reference"] == "recorded":
+        columns |= {"recorded_share": ("kept in the recording", ".0%"), "equivalent": ("to keep as many", ".3f")}
+    rows: list[list[object]] = [
+        [_figure(row[key], form) for key, (_, form) in columns.items()] for row in question["thresholds"]
+    ]
+    return [title for title, _ in columns.values()], rows
+
+
+def _notes(question: dict[str, Any]) -> Iterator[str]:
+    if question["accuracy"] <= question["majority_baseline"]:
+        yield f"No better than always giving the commonest label ({question['majority_baseline']:.0%} of rows)."
+    if question["confusions"]:
+        listed = "; ".join(f"{own['label']} → {own['answer']} ({own['rows']})" for own in question["confusions"])
+        yield f"Commonest confusions: {listed}."
+    for own in question["coverage"]:
+        # Rounded down, so that the threshold as printed keeps the row that set it.
+        threshold = (
+            "" if own["confidence"] is None else f", with confidence ≥ {int(own['confidence'] * 1000) / 1000:.3f}"
+        )
+        yield f"At {own['accuracy']:.0%} {_measure(question)}: {own['share']:.0%} of rows{threshold}."

@@ -1,0 +1,105 @@
+"""The default model. Together these read under 100,000 tokens."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import tokenizers
+
+from asktree.checks.oracle import make_request
+from asktree.checks.samples import MIXED, STATE
+from asktree.engine import Engine
+from asktree.models.adapter import SHIPPED
+from asktree.models.source import find_source
+from asktree.settings import DEFAULT_MODEL, Settings
+from tests.helpers import ROOT, asktree, choice, python, score
+from tests.tiny import reference_model, reference_output
+from training.data import read_groups
+
+pytestmark = pytest.mark.real_model
+
+
+@pytest.fixture(scope="module")
+def real():
+    return Engine(Settings())
+
+
+@pytest.fixture(scope="module")
+def checkpoint():
+    return find_source(DEFAULT_MODEL).fetch().path
+
+
+def ask(engine, state, question):
+    return engine.answer(make_request(state, {"q": question}))["answers"]["q"]
+
+
+def test_probabilities_agree_with_transformers_and_peft(real, checkpoint):
+    import peft
+
+    reference = peft.PeftModel.from_pretrained(reference_model(checkpoint), SHIPPED / real.folder.adapter["name"])
+    job = real.prepare(make_request(STATE, MIXED))
+    probes = list(job.pending)
+    real.step(job)
+    real.release(job)
+    for probe, ours in zip(probes, job.logits, strict=True):
+        theirs = reference_output(reference, probe.tokens()).logits[0, -1, list(probe.fork.candidates)].softmax(0)
+        assert np.exp(ours) / np.exp(ours).sum() == pytest.approx(theirs.numpy(), abs=1e-3)
+
+
+def test_token_ids_equal_the_checkpoints_own_and_none_is_a_control_token(real, checkpoint):
+    own = tokenizers.Tokenizer.from_file(str(checkpoint / "tokenizer.json"))
+    texts = ["a\0b", "e\u0301", "1234567", " " * 50_000, "👩‍👩‍👧🎯", (ROOT / "README.md").read_text()]
+    assert [ids.tolist() for ids in real.tokenizer.encode(texts)] == [own.encode(text).ids for text in texts]
+    control = real.folder.control_tokens
+    assert set(real.tokenizer.encode(["".join(control)])[0].tolist()).isdisjoint(control.values())
+
+
+@pytest.mark.parametrize("script", ["check.py", "snapshots.py", "parity.py"])
+def test_the_checks_pass(script):
+    result = python(ROOT / script)
+    print(result.stdout)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("readout", ["names", "per-option"])
+def test_a_mixed_request_takes_one_call(readout):
+    result = asktree(
+        "decide", "-", "--trace", "--readout", readout, input=json.dumps({"state": STATE, "questions": MIXED})
+    )
+    assert len(re.findall("^infer", result.stderr, re.MULTILINE)) == 1
+    assert json.loads(result.stdout)["answers"]["topic"]["choice"] == "water leak"
+
+
+def test_love_is_positive_and_hate_is_not(real):
+    question = {"type": "noul", "instructions": "Is this review positive?"}
+    assert ask(real, "I love it", question)["noul"] > 0.5 > ask(real, "I hate it", question)["noul"]
+
+
+def test_a_negated_wish_is_understood(real):
+    question = choice(["keep", "cancel"], "What does the customer want to do with the plan?")
+    assert ask(real, "Please do not cancel my plan", question)["choice"] == "keep"
+
+
+@pytest.mark.parametrize("levels", [["calm", "cross", "furious"], ["furious", "cross", "calm"]])
+def test_a_calm_text_is_calm_in_either_order(real, levels):
+    found = ask(real, "All fine, thanks", score(levels, "How does the customer feel?"))["probabilities"]
+    assert levels[int(max(found, key=found.get))] == "calm"
+
+
+def test_opaque_names_are_as_accurate_as_meaningful_ones(real):
+    (group,) = read_groups(ROOT / "benchmarks" / "sets" / "opaque.jsonl")
+    meaningful, opaque = (
+        np.mean([ask(real, row[0], question)["choice"] == row[column] for row in group.rows])
+        for column, question in enumerate(group.questions, 1)
+    )
+    assert opaque >= max(0.6, meaningful - 0.1)  # 0.1 is four of the forty rows
+
+
+def test_the_readmes_answer_is_the_real_one(real):
+    request = json.loads((ROOT / "examples" / "ticket.json").read_text())
+    found = real.answer(make_request(request["state"], request["questions"]))["answers"]
+    shown = json.loads(re.search(r"```json\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1])["answers"]
+    assert shown["wants_call"]["noul"] == pytest.approx(found["wants_call"]["noul"], abs=0.006)
+    for name in ("team", "urgency"):
+        assert shown[name]["probabilities"] == pytest.approx(found[name]["probabilities"], abs=0.006)

@@ -1,0 +1,52 @@
+import random
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from asktree.checks.oracle import make_request
+from asktree.checks.samples import MIXED, STATE
+from asktree.files.labels import read_label
+from tests.helpers import ROOT, python
+from training.data import written_groups
+from training.examples import Example
+from training.rules import rule_groups
+
+
+def test_every_question_is_valid_and_every_answer_is_one_of_its_own():
+    yes = []
+    for group in written_groups() + rule_groups(random.Random(0)):
+        questions = make_request("", dict(zip("abcdefghijklmnop", group.questions, strict=False))).questions.values()
+        for _, *answers in group.rows:
+            for question, answer in zip(questions, answers, strict=True):
+                if question.type == "noul" and answer is not None:
+                    yes.append(read_label(answer, "q", question) == "true")
+                else:
+                    assert answer is None or str(answer) in question.criteria
+    assert 0.45 < np.mean(yes) < 0.55
+
+
+def test_training_reads_the_numbers_that_the_engine_reads(tiny, engine):
+    from training import train
+
+    job = engine.prepare(make_request(STATE, MIXED))
+    while job.pending:
+        engine.step(job)
+    engine.release(job)
+    trained = train.read_replies(train.load_model(str(tiny), 2, 0), [Example(p, None, 1, "") for p in job.prompts])
+    logits = iter(job.logits)
+    for reading, found in zip(job.readings.values(), trained, strict=True):
+        assert found.exp().tolist() == pytest.approx(reading.probabilities(logits, []), abs=1e-5)
+
+
+def test_a_resumed_run_ends_where_an_unbroken_one_does(tiny, tmp_path):
+    for run, stop in (("unbroken", 4), ("resumed", 2), ("resumed", 4)):
+        result = python(
+            "-m", "training.train", tmp_path / run, "--model", tiny, "--first-layer=2", f"--stop-after={stop}", cwd=ROOT
+        )
+        assert result.returncode == 0, result.stderr
+    assert "steps 2 to 4" in result.stdout
+    unbroken, resumed = (
+        load_file(tmp_path / run / "step-4" / "adapter_model.safetensors") for run in ("unbroken", "resumed")
+    )
+    assert all(np.allclose(unbroken[name], resumed[name], atol=1e-6) and resumed[name].any() for name in unbroken)
