@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def main() -> None:
     parser.add_argument("request", type=Path, nargs="?", help="a request's file; by default a built-in one")
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
-    sent = json.loads(args.request.read_bytes()) if args.request else {"state": STATE, "questions": MIXED}
+    sent: Any = json.loads(args.request.read_bytes()) if args.request else {"state": STATE, "questions": MIXED}
     whole = make_request(sent["state"], sent["questions"])
     single = whole._replace(questions=dict([next(q for q in whole.questions.items() if q[1].type == "noul")]))
     rows = []

@@ -32,7 +32,7 @@ def convert(fetched: Fetched, adapter: Adapter | None, target: Path) -> None:
     vocabulary = convert_tokenizer(tokenizer, target / TOKENIZER)
     if vocabulary.size > arch.vocab_size:
         raise ModelError(f"the tokenizer has {vocabulary.size:,} tokens, but the model only {arch.vocab_size:,}.")
-    tensors = _write_weights(checkpoint, arch, adapter and Merger(adapter), target / WEIGHTS)
+    tensors = _write_weights(checkpoint, arch, Merger(adapter) if adapter else None, target / WEIGHTS)
     files = {file.name: _seal(file) for file in sorted(target.iterdir())}
     # From the sources rather than the converted tokenizer, whose bytes depend on OpenVINO's release.
     decisive = [asdict(arch), files[WEIGHTS]["sha256"], tokenizer, template, special_tokens]

@@ -32,7 +32,13 @@ class Vocabulary(NamedTuple):
 def convert_tokenizer(original: Mapping[str, Any], target: Path) -> Vocabulary:
     """Writes the graph to `target` (.xml, with a .bin beside it)."""
     control = {token["content"]: token["id"] for token in original.get("added_tokens") or []}
-    plain = {**original, "added_tokens": [], "post_processor": None, "truncation": None, "padding": None}
+    plain: dict[str, Any] = {
+        **original,
+        "added_tokens": [],
+        "post_processor": None,
+        "truncation": None,
+        "padding": None,
+    }
     try:
         reference = tokenizers.Tokenizer.from_str(json.dumps(plain))
     except Exception as error:  # the library raises nothing narrower

@@ -55,4 +55,4 @@ def monotone_levels(log_probabilities: Floats, question: Question, /) -> Floats:
             pools[-2:] = [pools[-2] + pools[-1]]
     at_least = np.array([np.mean(pool) for pool in pools for _ in pool] + [0.0])
     with np.errstate(divide="ignore"):
-        return np.log(at_least[:-1] - at_least[1:])
+        return np.asarray(np.log(at_least[:-1] - at_least[1:]))

@@ -1,5 +1,6 @@
 """Probes → calls: each call takes the next probes in order, by what they add to its tree."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -40,7 +41,8 @@ def pack_call(probes: Iterable[Probe], cached: Callable[[Ints], Ints], budget: B
     Any one probe must fit in `max_keys`.
     """
     builder, pieces = TreeBuilder(), list[Piece]()
-    for probe in probes:
+    # Repeated questions add no tokens, yet each piece takes time and memory.
+    for probe in itertools.islice(probes, budget.tokens):
         tokens = probe.tokens()
         past = cached(tokens[:-1])  # the last token is read, so it has to be computed
         growth = builder.growth(tokens[len(past) :], past)

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from asktree.engine import Engine
 from asktree.errors import RequestError
@@ -13,7 +13,7 @@ from asktree.parsing import parse_json
 from asktree.planner.chain import Step
 from asktree.planner.questions import Content
 from asktree.schema import validate_request
-from asktree.settings import DEFAULT_MODEL, Settings
+from asktree.settings import DEFAULT_MODEL, Precision, Readout, Settings
 from asktree.stats import Stats
 
 
@@ -57,8 +57,8 @@ def load(
     *,
     adapter: str | os.PathLike[str] | None = None,
     threads: int | None = None,
-    readout: Literal["names", "per-option"] = "names",
-    precision: Literal["exact"] = "exact",
+    readout: Readout = "names",
+    precision: Precision = "exact",
     ctx: int | None = None,
     max_request_tokens: int = Settings.max_request_tokens,
     cache_bytes: int | None = None,

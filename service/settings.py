@@ -1,14 +1,16 @@
 """How an engine is set up. The Python API's arguments and the command line's flags both end here."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 DEFAULT_CTX = 8192
 DEFAULT_CACHE_BYTES = 512 << 20
 
-READOUTS = ("names", "per-option")
-PRECISIONS = ("exact",)
+Readout = Literal["names", "per-option"]
+Precision = Literal["exact"]
+READOUTS: tuple[Readout, ...] = get_args(Readout)
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,8 @@ class Settings:
     adapter: str | None = None
     name: str | None = None
     threads: int | None = None
-    readout: Literal["names", "per-option"] = "names"
-    precision: Literal["exact"] = "exact"
+    readout: Readout = "names"
+    precision: Precision = "exact"
     ctx: int | None = None  # tokens of the state plus any one question
     max_request_tokens: int = 131_072
     batch_tokens: int = 384  # new tokens in one call

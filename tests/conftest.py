@@ -44,7 +44,7 @@ def start_server(tiny):
 
 @pytest.fixture(scope="session")
 def server(start_server):
-    with start_server("--max-wait", "600") as running:
+    with start_server("--max-wait", "600", "--ctx", "12000") as running:  # the tiny tokenizer makes many tokens
         yield running
 
 

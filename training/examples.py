@@ -105,10 +105,10 @@ def _plant(state: Any, group: Group, rng: random.Random) -> Any:
 
 def _vary(question: dict[str, Any], answers: list[Any], rng: random.Random) -> tuple[dict[str, Any], list[Any]]:
     """The same question in another form, with its answers to match."""
-    criteria, roll = question.get("criteria"), rng.random()
+    criteria, roll = question.get("criteria") or {}, rng.random()
     if question["type"] == "score" and roll < 0.1:
         return {**question, "criteria": criteria[::-1]}, [len(criteria) - 1 - answer for answer in answers]
-    if question["type"] != "choice" or not criteria or len(criteria) > 12:
+    if question["type"] != "choice" or len(criteria) > 12:
         return question, answers
     if roll < 0.06:
         ids = [f"{letter}{n}" for letter in rng.choice("acx") for n in range(1, len(criteria) + 1)]

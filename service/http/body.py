@@ -13,9 +13,9 @@ from asktree.http.errors import HttpError, overloaded
 from asktree.parsing import MAX_BODY_BYTES
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 _ZSTD_WINDOW_LOG = 23  # 8 MiB
 _MAX_FRAMES = 64  # each costs a copy of the rest of the body

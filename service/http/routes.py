@@ -109,7 +109,9 @@ class Service:
             record.counts |= {"questions": len(job.readings), "tokens": job.input_tokens}
             submitted = time.perf_counter()
             answer = asyncio.wrap_future(self.worker.submit(job))
-            gone = asyncio.ensure_future(request.receive())  # after the body, only a disconnect can come
+            gone: asyncio.Future[Any] = asyncio.ensure_future(
+                request.receive()
+            )  # after the body, only a disconnect can come
             try:
                 await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)
             finally:

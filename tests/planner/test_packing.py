@@ -76,3 +76,8 @@ def test_prompts_behind_different_long_prefixes_go_apart():
         memory.keep(prefix)
     calls, _ = pack_all([prefix + [7] * 20 for prefix in prefixes], Budget(overhead=5000), memory=memory)
     assert [(len(call.tree), len(call.tree.past)) for call in calls] == [(20, 300), (20, 300)]
+
+
+def test_repeated_prompts_do_not_pile_up_in_one_call():
+    calls, _ = pack_all([[1, 2, 3]] * 25, Budget(tokens=10))
+    assert [len(call.pieces) for call in calls] == [10, 10, 5]

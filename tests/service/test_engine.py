@@ -158,6 +158,12 @@ def test_a_limit_names_the_question_the_size_and_the_flag(make_engine, state, qu
         ask(make_engine(ctx=200, max_request_tokens=1000), state, questions)
 
 
+def test_repeated_questions_count_toward_the_requests_limit(make_engine):
+    questions = dict.fromkeys(map(str, range(1024)), choice(map(str, range(20))))
+    with pytest.raises(RequestError, match="--max-request-tokens"):
+        ask(make_engine(readout="per-option", max_request_tokens=5000), "text", questions)
+
+
 def test_a_context_past_the_models_is_refused(make_engine):
     with pytest.raises(ModelError, match="Lower --ctx"):
         make_engine(ctx=16384)

@@ -140,7 +140,7 @@ def test_a_local_model_and_its_server_get_the_same_figures(tiny, server, tmp_pat
 def test_recorded_pairs_stand_in_for_labels_and_a_refused_row_is_counted(server, http, tmp_path):
     requests = [body(f"text {number}", q=LEVELS) for number in range(6)]
     pairs = [{"request": sent, "response": http.post("/v1/systemone", json=sent).json()} for sent in requests]
-    pairs.append({**pairs[0], "request": body("x" * 300_000, q=LEVELS)})
+    pairs.append({**pairs[0], "request": body("x" * 500_000, q=LEVELS)})
     result = asktree("eval", write_rows(tmp_path / "pairs.jsonl", pairs), "--url", server.url, "--json")
     (found,) = json.loads(result.stdout)["questions"]
     assert (found["reference"], found["rows"], found["accuracy"]) == ("recorded", 6, 1)

@@ -23,14 +23,14 @@ JS = ROOT / "tests" / "service" / "js"
 
 @pytest.fixture(scope="module")
 def keyed(start_server):
-    with start_server("--api-key", KEY, "--max-wait", "600") as server:
+    with start_server("--api-key", KEY, "--ctx", "12000", "--max-wait", "600") as server:
         yield server
 
 
 @pytest.fixture
 def sdk_settings(server, monkeypatch):
     monkeypatch.setenv("TYPESAFE_BASE_URL", server.url)
-    monkeypatch.setenv("TYPESAFE_API_KEY", "any key")
+    monkeypatch.setenv("TYPESAFE_API_KEY", "any-key")
 
 
 @pytest.fixture
@@ -89,8 +89,11 @@ def test_jevcompat_finds_no_fault(server, keyed, tmp_path, with_key):
     unmet = {
         rule["id"] for rule in json.loads((tmp_path / "report.json").read_text())["results"] if rule["status"] != "pass"
     }
-    # One server cannot show both how it treats keys and how it does without them.
-    assert unmet == ({"auth.ignored-when-off"} if with_key else {"auth.bearer", "auth.missing", "auth.invalid"})
+    # Left untried: the suite provokes no error for errors.shape, and a server either has keys or has none.
+    assert "✗" not in result.stdout
+    assert unmet - {"errors.shape"} == (
+        {"auth.ignored-when-off"} if with_key else {"auth.bearer", "auth.missing", "auth.invalid"}
+    )
 
 
 def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_document(keyed, tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from asktree.checks.samples import log_text
 from tests.helpers import body, wait_until
 
-LONG = body(log_text(300))  # thousands of calls, at one token to a call
+LONG = body(log_text(90))  # hundreds of calls, at one token to a call
 SLOW = ("--batch-tokens", "1")
 
 

@@ -79,13 +79,14 @@ def test_an_idle_worker_takes_a_job_of_any_length(make_engine):
         assert worker.submit(job(engine, log_text(50))).result(120)["answers"]
 
 
-def test_long_requests_take_turns_when_memory_holds_only_some(make_engine):
-    engine = make_engine(ctx=2500, state_cache=0, batch_tokens=32)
+def test_long_requests_take_turns_when_memory_holds_only_some(make_engine, engine):
     states = [log_text(sentences, seed=sentences) for sentences in (240, 230, 55, 220, 12, 1)]
+    engine = make_engine(ctx=job(engine, states[0]).longest, state_cache=0, batch_tokens=32)
     with held_worker(engine) as (worker, gate):
         jobs = [job(engine, state) for state in states]
-        futures = [worker.submit(each) for each in jobs]
+        futures = [worker.submit(jobs[0])]
         wait_until(lambda: engine.stats.calls)
+        futures += [worker.submit(each) for each in jobs[1:]]
         assert not engine.can_step(jobs[1])
         gate.set()
         answers = [future.result(120)["answers"] for future in futures]

@@ -1,0 +1,55 @@
+"""Accuracy on labelled rows, and the temperature for each question type that gives them the least log loss."""
+
+import argparse
+import random
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from asktree.cli.flags import add_model_flags, engine_settings
+from asktree.engine import Engine
+from asktree.files.rows import read_request_rows
+from asktree.planner.answers import read_answer
+from asktree.planner.chain import Floats, log_softmax
+from asktree.planner.questions import QuestionType
+from asktree.table import format_table
+
+_TEMPERATURES = np.arange(0.5, 10, 0.1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path, help="labelled requests, as `asktree eval` reads them")
+    parser.add_argument("--rows", type=int, default=100, help="a seeded sample of this many from each file")
+    parser.add_argument("--long-question", type=int, metavar="TOKENS", help="try another threshold for the layout")
+    add_model_flags(parser, readout=False)
+    args = parser.parse_args()
+    engine = Engine(engine_settings(args))
+    if args.long_question is not None:
+        engine.planner.recipe = replace(engine.planner.recipe, long_question=args.long_question)
+    by_type: dict[QuestionType, list[tuple[Floats, int]]] = defaultdict(list)
+    table = []
+    for path in args.files:
+        rows, seen = list(read_request_rows(path)), []
+        for row in random.Random(0).sample(rows, min(args.rows, len(rows))):
+            answers = engine.answer(row.request)["answers"]
+            for name, question in row.request.questions.items():
+                probabilities = list(read_answer(answers, name, question).probabilities.values())
+                raw = np.log(probabilities) * engine.planner.recipe.temperatures[question.type]
+                seen.append((raw, list(question.criteria).index(row.labels[name])))
+                by_type[question.type].append(seen[-1])
+        table.append(_summary(path.stem, seen))
+    table += [_summary(f"all of type {kind}", seen) for kind, seen in by_type.items()]
+    print(format_table(["set", "answers", "accuracy", "best temperature", "log loss"], table))
+
+
+def _summary(name: str, seen: list[tuple[Floats, int]]) -> list[object]:
+    loss, best = min((fmean(-log_softmax(raw / t)[label] for raw, label in seen), t) for t in _TEMPERATURES)
+    return [name, len(seen), f"{fmean(raw.argmax() == label for raw, label in seen):.3f}", f"{best:.1f}", f"{loss:.3f}"]
+
+
+if __name__ == "__main__":
+    main()
