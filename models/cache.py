@@ -106,7 +106,7 @@ class PrefixCache:
         return np.concatenate(taken)
 
     def trim(self) -> None:
-        """Evicts down to the budgets, as far as pins allow."""
+        """Evicts down to the budgets. What is pinned is in use, and does not count against them."""
         if self._max_states is not None:
             newest_first = sorted(self._segments, key=lambda segment: -segment.used)
             states = dict.fromkeys(segment.reader.state for segment in newest_first)
@@ -116,7 +116,8 @@ class PrefixCache:
                     if not self._is_evictable(stale) or stale.reader.state in kept:
                         break
                     self._remove(stale)
-        self._evict(self.tokens - self._max_tokens)
+        if self.tokens > self._max_tokens:
+            self._evict(sum(len(segment.tokens) for segment in self._segments if not segment.pins) - self._max_tokens)
 
     def check_integrity(self) -> None:
         """Between calls, each slot is either free or in exactly one segment."""

@@ -37,6 +37,22 @@ def normalise(log_probabilities: Floats, question: Question, /) -> Floats:
 
 
 @dataclass(frozen=True)
+class Prior:
+    """How common each outcome is. It applies to the questions that have exactly these outcomes."""
+
+    rates: Mapping[str, float]
+
+    def __post_init__(self) -> None:
+        if not all(0 < rate < np.inf for rate in self.rates.values()):
+            raise ValueError("every rate of a prior must be a number above 0")
+
+    def __call__(self, log_probabilities: Floats, question: Question, /) -> Floats:
+        if self.rates.keys() != question.criteria.keys():
+            return log_probabilities
+        return log_probabilities + np.log([self.rates[outcome] for outcome in question.criteria])
+
+
+@dataclass(frozen=True)
 class Temperature:
     """Above 1, answers get less sure. Their order stays."""
 

@@ -21,28 +21,30 @@ class Planner:
     """Each part of a prompt is tokenized by itself, so that it has the same tokens wherever it stands."""
 
     def __init__(self, recipe: Recipe, per_option: bool, frame: Frame, encode: Encode) -> None:
-        self.recipe, self._per_option = recipe, per_option
+        self.recipe, self._per_option, self._encode = recipe, per_option, encode
         opening, self._turn, self._end = frame(recipe.system)
-        state_lead, question_lead, gap = encode([wording.STATE_LEAD, wording.QUESTION_LEAD, wording.GAP])
+        state_lead, question_lead, gap, self._cue = encode(
+            [wording.STATE_LEAD, wording.QUESTION_LEAD, wording.GAP, wording.CUE]
+        )
         self.starts = (np.append(opening, state_lead), np.append(opening, question_lead))
         self._to_question, self._to_state = np.append(gap, question_lead), np.append(gap, state_lead)
         self._yes_no = Replies.of(encode([f" {label}" for label in wording.YES_NO]), self._end)
         self.steps: list[Step] = [Temperature(recipe.temperatures)]
 
-    def encode_state(self, state: Content, encode: Encode) -> Ints:
-        return encode([wording.as_text(state)])[0]
+    def encode_state(self, state: Content) -> Ints:
+        return self._encode([wording.as_text(state)])[0]
 
-    def plan(self, state: Ints, question: Question, encode: Encode) -> Reading:
+    def plan(self, state: Ints, question: Question) -> Reading:
         words = wording.word_question(question)
-        asked, cue = encode([words.question, wording.CUE])
+        (asked,) = self._encode([words.question])
         if len(asked) >= self.recipe.long_question and len(state) <= self.recipe.short_state:
             stem = (self.starts[1], asked, self._to_state, state, self._turn)
         else:
             stem = (self.starts[0], state, self._to_question, asked, self._turn)
         if question.type == "noul":
-            return Reading(question, (Prompt((*stem, cue), self._yes_no),), per_option=False)
+            return Reading(question, (Prompt((*stem, self._cue), self._yes_no),), per_option=False)
         if self._per_option and len(question.criteria) > 1:
-            cues = encode(wording.option_cues(question, words.labels))
+            cues = self._encode(wording.option_cues(question, words.labels))
             return Reading(question, tuple(Prompt((*stem, own), self._yes_no) for own in cues), per_option=True)
-        replies = Replies.of(encode([f" {label}" for label in words.labels]), self._end)
-        return Reading(question, (Prompt((*stem, cue), replies),), per_option=False)
+        replies = Replies.of(self._encode([f" {label}" for label in words.labels]), self._end)
+        return Reading(question, (Prompt((*stem, self._cue), replies),), per_option=False)

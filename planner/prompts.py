@@ -43,9 +43,8 @@ class TokenCounter:
 
     def add(self, prompt: Prompt) -> int:
         """The tokens that `prompt` adds to the earlier ones, all of which must still be alive."""
-        # The last part always counts, so that a limit on tokens bounds the number of prompts too.
-        added, lead = len(prompt.parts[-1]) + prompt.replies.tokens, -1
-        for part in prompt.parts[1:-1]:
+        added, lead = prompt.replies.tokens, -1
+        for part in prompt.parts[1:]:
             if (lead, id(part)) not in self._seen:
                 self._seen[lead, id(part)] = len(self._seen)
                 added += len(part)

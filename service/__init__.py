@@ -10,17 +10,18 @@ if TYPE_CHECKING:
     from asktree.api import Decider, load
     from asktree.errors import RequestError
     from asktree.models.errors import InferenceError, ModelError
-    from asktree.planner.chain import Step
+    from asktree.planner.chain import Prior, Step
     from asktree.planner.questions import Question
     from asktree.stats import Stats
 
 __version__ = "0.1.0"
-__all__ = ["Decider", "InferenceError", "ModelError", "Question", "RequestError", "Stats", "Step", "load"]
+__all__ = ["Decider", "InferenceError", "ModelError", "Prior", "Question", "RequestError", "Stats", "Step", "load"]
 
 _HOMES = {
     "Decider": "api",
     "InferenceError": "models.errors",
     "ModelError": "models.errors",
+    "Prior": "planner.chain",
     "Question": "planner.questions",
     "RequestError": "errors",
     "Stats": "stats",

@@ -24,6 +24,9 @@ class Client:
             parsed = httpx.URL()
         if parsed.scheme not in ("http", "https") or not parsed.host:
             raise ServerError(f"{url!r} is not a server's URL, such as http://127.0.0.1:8017.")
+        key = (key or "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise ServerError("the API key has characters that are not printable ASCII.")
         headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
         local = parsed.host in ("localhost", "127.0.0.1", "::1")  # never through a proxy
         self._http = httpx.Client(base_url=self.url, headers=headers, timeout=timeout, trust_env=not local)
@@ -48,13 +51,13 @@ class Client:
         return dict(self._read(reply, "answers")["answers"])
 
     def health(self) -> dict[str, Any]:
-        return self._read(self.send("GET", "/health"), "status")
+        return self._read(self.send("GET", "/health"), "engine")
 
     def _read(self, reply: httpx.Response, needed: str) -> dict[str, Any]:
         try:
             body = reply.json()
         except ValueError:
             body = None
-        if reply.status_code != 200 or not isinstance(body, dict) or needed not in body:
+        if reply.status_code != 200 or not isinstance(body, dict) or not isinstance(body.get(needed), dict):
             raise ServerError(f"{self.url} answered {reply.status_code}: {reply.text[:300]!r}", reply.status_code)
         return body

@@ -3,13 +3,13 @@
 import hashlib
 import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from asktree.errors import RequestError, preview
-from asktree.job import Job
+from asktree.job import Job, total_cost, total_slots
 from asktree.limits import TokenLimits, plan_request
 from asktree.models.cache import PrefixCache, Reader
 from asktree.models.chat import ChatFormat
@@ -24,7 +24,7 @@ from asktree.planner.answers import make_answer
 from asktree.planner.chain import Step
 from asktree.planner.packing import Budget, Call, pack_call
 from asktree.planner.planner import Planner
-from asktree.planner.prompts import TokenCounter
+from asktree.planner.prompts import Prompt, TokenCounter
 from asktree.planner.recipe import ADAPTED, PLAIN
 from asktree.schema import Request
 from asktree.settings import DEFAULT_CACHE_BYTES, DEFAULT_CTX, Settings
@@ -40,7 +40,7 @@ class CallReport(NamedTuple):
 
 
 class Engine:
-    """`prepare` and `respond` may run on any thread. `step` and `release` belong to one thread at a time."""
+    """`step` and `release` belong to one thread at a time. The other methods may run beside them."""
 
     def __init__(self, settings: Settings, steps: Sequence[Step] = ()) -> None:
         self.settings = settings
@@ -62,6 +62,7 @@ class Engine:
             raise ModelError(f"{self.name} has room for {max(most, 0):,} tokens after the fixed start. Lower --ctx.")
         self.limits = TokenLimits(settings.ctx or min(DEFAULT_CTX, most), settings.max_request_tokens)
         self._budget = Budget(settings.batch_tokens)
+        self._call_cost = self._budget.overhead / arch.keys_per_token  # in tokens
         kept = _cache_tokens(settings, arch.bytes_per_token)
         # The longest prompt always fits, with room beside it for short requests to go in between its calls.
         self._room = max(kept, self.limits.ctx) + 4 * (start + self._budget.tokens)
@@ -80,21 +81,22 @@ class Engine:
         if request.model != self.name and not request.model.startswith("jev-"):
             message = f"unknown model {preview(request.model)}. Use {self.name!r} or 'jev-latest'."
             raise RequestError(message, ("model",), "unknown_model")
-        readings, input_tokens = plan_request(self.planner, self.tokenizer.encode, request, self.limits)
-        reader = Reader(tenant, hash(repr(request.state)), self._arch.num_hidden_layers)
-        job = Job(readings, reader, input_tokens)
+        state, readings, input_tokens = plan_request(self.planner, request, self.limits)
+        reader = Reader(tenant, hash(state.tobytes()), self._arch.num_hidden_layers)
+        job = Job(readings, state, reader, input_tokens)
         counter = TokenCounter()
-        for prompt in job.prompts:
+        for prompt in filter(Prompt.probes, job.prompts):
             stem = np.concatenate(prompt.parts)
             with self._lock:
-                missing = len(stem) - len(self.cache.match(stem[:-1], reader))
-            new = min(counter.add(prompt), missing + prompt.replies.tokens)
+                cached = len(self.cache.match(stem[:-1], reader))
+            new = min(counter.add(prompt), len(stem) - cached + prompt.replies.tokens)
             job.cost += self._cost(new, prompt.length - new / 2)
+            job.state_cost = self._cost(max(0, job.shared - cached), (job.shared + cached) / 2)
         return job
 
-    def seconds_left(self, job: Job) -> float:
-        """An estimate, from the speed of recent calls."""
-        return (job.cost + self._cost(self._budget.overhead / self._arch.keys_per_token, 0)) * self._seconds_per_token
+    def seconds_left(self, jobs: Collection[Job]) -> float:
+        """An estimate for all of them together, from the speed of recent calls."""
+        return (total_cost(jobs) + len(jobs) * self._call_cost) * self._seconds_per_token
 
     def can_step(self, job: Job) -> bool:
         """False while the jobs under way hold too much memory for this one to start."""
@@ -125,6 +127,7 @@ class Engine:
                 self._pool.give_back(np.setdiff1d(slots, np.concatenate(taken)) if taken else slots)
                 for pin in pins:
                     self.cache.unpin(pin)
+                self.cache.trim()
                 self._count_cache()
 
     def release(self, job: Job) -> None:
@@ -174,8 +177,9 @@ class Engine:
             job.pending.popleft()
         job.computed += tokens
         job.seconds += seconds
-        job.cost = max(0.0, job.cost - self._cost(tokens, cached + tokens / 2))
-        work = self._cost(tokens, cached + tokens) + self._budget.overhead / self._arch.keys_per_token
+        done = self._cost(tokens, cached + tokens / 2)
+        job.cost, job.state_cost = max(0.0, job.cost - done), max(0.0, job.state_cost - done)
+        work = self._cost(tokens, cached + tokens) + self._call_cost
         self._seconds_per_token += min(0.3, work / 1000) * (seconds / work - self._seconds_per_token)
         self.stats.calls += 1
         self.stats.tokens_computed += tokens
@@ -198,7 +202,7 @@ class Engine:
         return tokens * (1 + keys / self._arch.keys_per_token)
 
     def _room_for(self, job: Job) -> int:
-        return self._room - sum(other.longest for other in self._started if other is not job)
+        return self._room - total_slots(self._started | {job}) + job.longest
 
     def _drop_held(self, job: Job) -> None:
         if job.held is not None:

@@ -2,9 +2,8 @@
 
 import random
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,6 @@ from asktree.planner.planner import Planner
 from asktree.planner.prompts import Prompt
 from asktree.planner.recipe import ADAPTED
 from asktree.schema import validate_request
-from asktree.tree import Ints
 from training.data import Group
 
 _PLANTED = (
@@ -40,7 +38,6 @@ class ExampleMaker:
     def __init__(self, folder: ModelFolder) -> None:
         tokenizer = Tokenizer(folder.path / TOKENIZER)
         frame = ChatFormat(folder, tokenizer).frame
-        self._encode_one = cache(lambda text: tokenizer.encode([text])[0])
         # Questions near the recipe's threshold are seen in both layouts.
         self._planners = {
             (first, per_option): Planner(
@@ -75,12 +72,9 @@ class ExampleMaker:
                         by_state[index] += examples
         yield from filter(None, by_state)
 
-    def _encode(self, texts: Sequence[str]) -> list[Ints]:
-        return [self._encode_one(text) for text in texts]
-
     def _examples(self, planner: Planner, state: Any, raw: dict[str, Any], answer: Any) -> list[Example]:
         question = validate_request({"state": state, "questions": {"q": raw}}, model_optional=True).questions["q"]
-        reading = planner.plan(planner.encode_state(state, self._encode), question, self._encode)
+        reading = planner.plan(planner.encode_state(state), question)
         right = list(question.criteria).index(answer) if question.type == "choice" else int(answer)
         distance = np.abs(np.arange(len(question.criteria)) - right)
         target = (distance == 1) * (_NEIGHBOUR if question.type == "score" else 0.0)

@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _api_keys(flags: list[str] | None) -> tuple[str, ...]:
-    given = flags or list(filter(None, [os.environ.get("ASKTREE_API_KEY")]))
+    given = flags or ([os.environ["ASKTREE_API_KEY"]] if "ASKTREE_API_KEY" in os.environ else [])
     if not all(_listed([value]) for value in given):  # as from --api-key "$UNSET", which must not open the server
         raise CommandError("an API key is empty. Give a key, or leave the setting out.")
     jev = os.environ.get("JEV_API_KEY", "").strip()  # one key, commas and all

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeVar
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import ClientDisconnect, Request
@@ -28,6 +28,8 @@ from asktree.schema import validate_request
 _DEFAULT_QUEUE_BYTES = 256 << 20
 _PLAN_BYTES_PER_TOKEN = 200  # what a waiting job holds beside its text
 _CLIENT_GONE = 499  # for the log; nobody receives it
+
+T = TypeVar("T")
 
 
 class Service:
@@ -101,28 +103,20 @@ class Service:
             body, encoding = await receive_body(request, self.settings.read_timeout, hold)
             reading = self._reader.submit(self._prepare, body, encoding, request.scope["tenant"], record)
             del body
-            prepared = await asyncio.wrap_future(reading)
+            prepared = await _unless_gone(request, reading)
             if isinstance(prepared, Response):
                 return prepared
             job, size = prepared
             hold(size + job.input_tokens * _PLAN_BYTES_PER_TOKEN)
             record.counts |= {"questions": len(job.readings), "tokens": job.input_tokens}
             submitted = time.perf_counter()
-            answer = asyncio.wrap_future(self.worker.submit(job))
-            gone: asyncio.Future[Any] = asyncio.ensure_future(
-                request.receive()
-            )  # after the body, only a disconnect can come
             try:
-                await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)
+                answer = await _unless_gone(request, self.worker.submit(job))
             finally:
-                gone.cancel()
-                answer.cancel()  # if unfinished, this stops the job
-            record.counts["computed"] = job.computed
-            if answer.cancelled():
-                raise ClientDisconnect
+                record.counts["computed"] = job.computed
         record.stages |= {"queue": max(0.0, time.perf_counter() - submitted - job.seconds), "inference": job.seconds}
         with record.stage("respond"):
-            return json_response(answer.result())
+            return json_response(answer)
 
     def _prepare(self, body: bytes, encoding: str, tenant: int, record: Record) -> tuple[Job, int] | Response:
         """The job and its body's size, or a refusal.
@@ -141,3 +135,17 @@ class Service:
             return error.response()
         except RequestError as error:
             return refusal(error)
+
+
+async def _unless_gone(request: Request, work: Future[T]) -> T:
+    """Waits for `work`, and cancels it if the client leaves first. The body must have been read."""
+    result = asyncio.wrap_future(work)
+    gone: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([result, gone], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        gone.cancel()
+        result.cancel()
+    if result.cancelled():
+        raise ClientDisconnect
+    return result.result()

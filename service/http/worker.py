@@ -26,6 +26,7 @@ class Worker:
         self._changed = threading.Condition()
         self._stopping = False
         self._owed = 0.0  # seconds that the oldest job has had more than the smallest
+        self._blocked = False
         self._thread = threading.Thread(target=self._serve, name="asktree-worker", daemon=True)
         self._thread.start()
 
@@ -35,18 +36,19 @@ class Worker:
     def backlog(self) -> float:
         """Estimated seconds of work accepted and not yet done."""
         with self._changed:
-            return sum(map(self._engine.seconds_left, self._wanted()))
+            return self._engine.seconds_left(self._wanted())
 
     def submit(self, job: Job) -> Outcome:
         """Raises HttpError if the answer would come too late. An idle worker takes any job."""
         with self._changed:
             if self._stopping:
                 raise shutting_down()
-            size = self._size(job)
-            ahead = sum(self._engine.seconds_left(other) for other in self._wanted() if self._size(other) <= size)
-            wait = min(self.backlog(), 2 * ahead)
+            wanted, size, seconds = self._wanted(), self._size(job), self._engine.seconds_left
+            backlog = seconds(wanted)
+            ahead = seconds([other for other in wanted if self._size(other) <= size])
+            wait = min(backlog, 2 * ahead) if self._engine.can_step(job) else backlog
             # A job too long to be in time anyway must not need an empty queue, or it would never get in.
-            excess = wait + min(self._engine.seconds_left(job), 0.75 * self._max_wait) - self._max_wait
+            excess = wait + min(seconds([*wanted, job]) - backlog, 0.75 * self._max_wait) - self._max_wait
             if excess > 0:
                 message = f"the queue is full: about {wait:.1f} s of work is ahead (--max-wait). Try again later."
                 raise overloaded(message, max(excess, wait / 2))
@@ -91,10 +93,15 @@ class Worker:
         for job, future in self._jobs.items():
             if future.done():
                 return job, -1
-        oldest = next(iter(self._jobs))
-        if not self._engine.can_step(oldest):  # it waits for memory, which the jobs under way free by finishing
-            oldest = next(job for job in self._jobs if job.held is not None)
-        smallest = min(filter(self._engine.can_step, self._jobs), key=self._size)
+        oldest, runnable = next(iter(self._jobs)), list(filter(self._engine.can_step, self._jobs))
+        was_blocked, self._blocked = self._blocked, runnable[0] is not oldest
+        if self._blocked:
+            # The oldest waits for memory. Those under way free it by finishing, and no other long job starts.
+            runnable = [job for job in runnable if job.held is not None or not self._size(job)]
+            oldest = next(job for job in runnable if job.held is not None)
+        elif was_blocked:
+            return oldest, 1
+        smallest = min(runnable, key=self._size)
         if smallest is oldest:
             return oldest, 0
         return (smallest, -1) if self._owed >= 0 else (oldest, 1)

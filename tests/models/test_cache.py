@@ -69,6 +69,16 @@ def test_a_pinned_prefix_stays_even_when_split():
     assert rig.known([1] * 10) < 10
 
 
+def test_a_long_prefix_in_use_does_not_empty_the_cache():
+    rig = Rig(10)
+    rig.read([1] * 5)
+    tokens, reader = np.array([2] * 50), Reader(None, 2, 8)
+    rig.cache.insert(tokens, rig.cache.allocate(50), reader)
+    rig.cache.pin(tokens, reader)
+    rig.cache.trim()
+    assert rig.known([1] * 5) == 5
+
+
 def test_tenants_share_only_the_permanent_start():
     rig = Rig(50)
     rig.read([1, 2], permanent=True)

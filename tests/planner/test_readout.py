@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from asktree.planner.answers import make_answer
-from asktree.planner.chain import Temperature, monotone_levels, normalise, run_chain
+from asktree.planner.chain import Prior, Temperature, monotone_levels, normalise, run_chain
 from asktree.planner.forks import Replies
 from asktree.planner.questions import Question
 
@@ -55,6 +55,12 @@ def test_a_tie_does_not_depend_on_the_options_order():
 def test_rising_thresholds_are_pooled():
     levels = monotone_levels(np.log([1, 0.4, 0.8, 0.1]), question("score", 4))
     assert np.exp(levels) == pytest.approx([0.4, 0, 0.5, 0.1])
+
+
+def test_a_prior_weighs_its_own_outcomes_only():
+    chain, even = [Prior({"1": 0.1, "0": 0.9}), normalise], np.zeros(3)
+    assert np.exp(run_chain(chain, even[:2], question("choice", 2))) == pytest.approx([0.9, 0.1])
+    assert np.exp(run_chain(chain, even, question("choice", 3))) == pytest.approx([1 / 3] * 3)
 
 
 def test_steps_run_in_order():

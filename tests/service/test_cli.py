@@ -68,6 +68,7 @@ def test_a_busy_port_fails_before_the_model_is_looked_for():
 
 def test_an_empty_key_does_not_open_the_server():
     assert_one_message(asktree("serve", "--port", 0, "--api-key", "", "--model", "no such model"), "key is empty")
+    assert_one_message(asktree("serve", "--port", 0, "--model", "none", env={"ASKTREE_API_KEY": ""}), "key is empty")
 
 
 def test_the_checks_pass_and_can_fail(tiny):

@@ -148,7 +148,7 @@ def test_a_model_that_returns_nan_fails_that_request_alone(make_engine, poison):
     [
         (log_text(60), {"q": NOUL}, r"the state has \d+ tokens, over the limit of 200.*--ctx"),
         ("short", {"q": NOUL, "big": choice(["a", "b"], log_text(60))}, r"question 'big': \d+ tokens .* 200.*--ctx"),
-        ("x" * 7000, {"q": NOUL}, r"the state has 7,000 bytes, over the limit of 6,400.*--ctx"),
+        ("x" * 7000, {"q": NOUL}, r"the state has 7,000 characters, over the limit of 6,400.*--ctx"),
         ("short", yes_no_questions(200), r"question 'q\d+': .* over the limit of 1,000.*--max-request-tokens"),
     ],
     ids=range(4),

@@ -1,5 +1,6 @@
 """The queue's order and bounds. Calls are let through one at a time, so nothing here depends on speed."""
 
+import itertools
 import threading
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -17,6 +18,11 @@ from asktree.http.settings import ServerSettings
 from asktree.http.worker import Worker
 from asktree.models.errors import InferenceError
 from tests.helpers import NOUL, body, wait_until
+
+
+@pytest.fixture(autouse=True)
+def _every_call_takes_a_second(monkeypatch):
+    monkeypatch.setattr("asktree.http.worker.time", SimpleNamespace(perf_counter=itertools.count().__next__))
 
 
 @contextmanager
@@ -62,7 +68,7 @@ def test_small_requests_do_not_starve_a_large_one(make_engine):
 
 def test_a_full_queue_refuses_with_a_wait_from_the_backlog(make_engine):
     engine = make_engine()
-    engine.seconds_left = lambda job: 3.0
+    engine.seconds_left = lambda jobs: 3.0 * len(jobs)
     with held_worker(engine, max_wait=8) as (worker, _):
         accepted = [worker.submit(job(engine, text)) for text in "ab"]
         with pytest.raises(HttpError) as refusal:
@@ -70,6 +76,29 @@ def test_a_full_queue_refuses_with_a_wait_from_the_backlog(make_engine):
         assert (refusal.value.status, refusal.value.headers["retry-after-ms"]) == (429, "3000")
         accepted[1].cancel()  # work whose client has gone no longer counts
         worker.submit(job(engine, "c"))
+
+
+def test_requests_on_one_state_share_its_cost_and_its_memory(make_engine, engine):
+    state = log_text(240)
+    engine = make_engine(ctx=job(engine, state).longest, state_cache=0, batch_tokens=32)
+    large, small, other = job(engine, state, yes_no_questions(9)), job(engine, state), job(engine, log_text(230, 1))
+    assert engine.seconds_left([large, small]) - engine.seconds_left([large]) < engine.seconds_left([small]) / 2
+    engine.step(large)
+    assert engine.can_step(small) and not engine.can_step(other)
+
+
+def test_a_request_that_waits_for_memory_is_not_overtaken_for_ever(make_engine, engine):
+    longest = log_text(400)
+    engine, finished = make_engine(ctx=job(engine, longest).longest, state_cache=0, batch_tokens=32), []
+    jobs = [job(engine, text) for text in (log_text(250, 1), longest, *(log_text(250, seed) for seed in (2, 3, 4)))]
+    with held_worker(engine) as (worker, gate):
+        for number, each in enumerate(jobs):
+            worker.submit(each).add_done_callback(lambda _, number=number: finished.append(number))
+            wait_until(lambda: engine.stats.calls)
+        assert not engine.can_step(jobs[1])
+        gate.set()
+        wait_until(lambda: len(finished) == 5)
+    assert finished == [0, 1, 2, 3, 4]
 
 
 def test_an_idle_worker_takes_a_job_of_any_length(make_engine):
