@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 _GRANITE = ("ibm-granite/granite-4.0-350m", "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2")
 _PINNED = dict([_GRANITE])
-_ADAPTERS: dict[tuple[str, str], str] = {}
+_ADAPTERS = {_GRANITE: "decide-1"}
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>\w[\w./-]*))?", re.ASCII)
 
 

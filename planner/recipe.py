@@ -20,10 +20,10 @@ class Recipe:
 ADAPTED = Recipe(
     name="adapted-1",
     system="You read a text and answer a question about it. Reply with exactly one of the allowed answers.",
-    long_question=48,
+    long_question=96,
     short_state=128,
-    temperatures={"choice": 1.0, "noul": 1.0, "score": 1.0},
+    temperatures={"choice": 2.4, "noul": 3.5, "score": 3.9},  # from training/calibrate.py
 )
 
-# Without an adapter a model is far too sure of itself, and loses accuracy when the question comes first.
-PLAIN = replace(ADAPTED, name="plain-1", long_question=128, temperatures={"choice": 2.0, "noul": 3.0, "score": 4.0})
+# Without an adapter, a model is still more sure of itself.
+PLAIN = replace(ADAPTED, name="plain-1", temperatures={"choice": 2.8, "noul": 5.0, "score": 5.0})
