@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from asktree.planner.questions import Question, QuestionType
+from asktree.planner.questions import Question
 
 Floats = NDArray[np.float64]
 
@@ -56,10 +56,10 @@ class Prior:
 class Temperature:
     """Above 1, answers get less sure. Their order stays."""
 
-    by_type: Mapping[QuestionType, float]
+    value: float
 
     def __call__(self, log_probabilities: Floats, question: Question, /) -> Floats:
-        return log_probabilities / self.by_type[question.type]
+        return log_probabilities / self.value
 
 
 def monotone_levels(log_probabilities: Floats, question: Question, /) -> Floats:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from asktree.planner import wording
-from asktree.planner.chain import Step, Temperature
 from asktree.planner.forks import Replies
 from asktree.planner.prompts import Prompt
 from asktree.planner.questions import Content, Question
@@ -29,22 +28,27 @@ class Planner:
         self.starts = (np.append(opening, state_lead), np.append(opening, question_lead))
         self._to_question, self._to_state = np.append(gap, question_lead), np.append(gap, state_lead)
         self._yes_no = Replies.of(encode([f" {label}" for label in wording.YES_NO]), self._end)
-        self.steps: list[Step] = [Temperature(recipe.temperatures)]
 
     def encode_state(self, state: Content) -> Ints:
         return self._encode([wording.as_text(state)])[0]
 
     def plan(self, state: Ints, question: Question) -> Reading:
+        if self.recipe.opaque_per_option and (texts := wording.word_by_description(question)):
+            asked, *options = self._encode(texts)
+            lead = (self.starts[0], state, self._to_question, asked)
+            prompts = tuple(Prompt((*lead, option, self._turn, self._cue), self._yes_no) for option in options)
+            return Reading(question, prompts, per_option=True)
         words = wording.word_question(question)
         (asked,) = self._encode([words.question])
         if len(asked) >= self.recipe.long_question and len(state) <= self.recipe.short_state:
             stem = (self.starts[1], asked, self._to_state, state, self._turn)
         else:
             stem = (self.starts[0], state, self._to_question, asked, self._turn)
+        temperature = self.recipe.temperatures[question.type]  # a per-option reading is unsure enough without
         if question.type == "noul":
-            return Reading(question, (Prompt((*stem, self._cue), self._yes_no),), per_option=False)
+            return Reading(question, (Prompt((*stem, self._cue), self._yes_no),), False, temperature)
         if self._per_option and len(question.criteria) > 1:
             cues = self._encode(wording.option_cues(question, words.labels))
             return Reading(question, tuple(Prompt((*stem, own), self._yes_no) for own in cues), per_option=True)
         replies = Replies.of(self._encode([f" {label}" for label in words.labels]), self._end)
-        return Reading(question, (Prompt((*stem, self._cue), replies),), per_option=False)
+        return Reading(question, (Prompt((*stem, self._cue), replies),), False, temperature)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from asktree.planner.chain import Floats, Step, monotone_levels, normalise, run_chain
+from asktree.planner.chain import Floats, Step, Temperature, monotone_levels, normalise, run_chain
 from asktree.planner.prompts import Prompt
 from asktree.planner.questions import Question
 
@@ -18,6 +18,7 @@ class Reading:
     question: Question
     prompts: tuple[Prompt, ...]
     per_option: bool  # for a score, there is a prompt for each level but the lowest: "this or higher?"
+    temperature: float = 1.0
 
     def probabilities(self, logits: Iterator[Floats], steps: Sequence[Step]) -> Floats:
         """Takes from `logits` one array for each of its probes."""
@@ -25,7 +26,7 @@ class Reading:
             prompt.replies.log_probabilities(list(itertools.islice(logits, len(prompt.replies.forks))))
             for prompt in self.prompts
         ]
-        first: list[Step] = []
+        first: list[Step] = [Temperature(self.temperature)]
         if not self.per_option:
             scores = replies[0]
         elif self.question.type == "score":

@@ -14,6 +14,7 @@ class Recipe:
     system: str
     long_question: int  # tokens; from here on a question goes before a short state, and is cached across states
     short_state: int  # tokens
+    opaque_per_option: bool  # a choice of mostly opaque names is asked one description at a time
     temperatures: Mapping[QuestionType, float]
 
 
@@ -22,6 +23,7 @@ ADAPTED = Recipe(
     system="You read a text and answer a question about it. Reply with exactly one of the allowed answers.",
     long_question=96,
     short_state=128,
+    opaque_per_option=True,
     temperatures={"choice": 2.4, "noul": 3.5, "score": 3.9},  # from training/calibrate.py
 )
 

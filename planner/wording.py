@@ -12,6 +12,7 @@ GAP = "\n\n"
 CUE = "Answer:"  # starts the reply
 YES_NO = ("no", "yes")
 
+_YES_OR_NO = "Answer yes or no."
 _NO_INSTRUCTIONS = {
     "noul": "Does the text meet the criteria?",
     "choice": "Which option fits the text best?",
@@ -32,11 +33,10 @@ def as_text(content: Content | None) -> str:
 
 
 def word_question(question: Question) -> Words:
-    asked = f" {as_text(question.instructions).strip() or _NO_INSTRUCTIONS[question.type]}"
-    texts = {outcome: as_text(content).strip().replace("\n", "\n  ") for outcome, content in question.criteria.items()}
+    asked, texts = _instructions(question), _descriptions(question)
     if question.type == "noul":
         rules = [f"\n{word} if: {texts[key]}" for word, key in (("Yes", "true"), ("No", "false")) if texts[key]]
-        return Words(asked + "".join(rules) + ("\n" if rules else " ") + "Answer yes or no.", list(YES_NO))
+        return Words(asked + "".join(rules) + ("\n" if rules else " ") + _YES_OR_NO, list(YES_NO))
     if question.type == "score":
         labels = [text or '""' for text in texts.values()]
         return Words(asked + "\nOptions, lowest first:" + "".join(f"\n- {label}" for label in labels), labels)
@@ -51,6 +51,27 @@ def option_cues(question: Question, labels: list[str]) -> list[str]:
     if question.type == "score":
         return [f'Is it "{label}" or higher? {CUE}' for label in labels[1:]]
     return [f'Is it "{label}"? {CUE}' for label in labels]
+
+
+def word_by_description(question: Question) -> list[str] | None:
+    """For a choice whose names are mostly opaque: its instructions, then a yes/no question for each option.
+
+    Replies fork at their first words, and a description's first word says little about it.
+    """
+    texts = _descriptions(question)
+    opaque = [name for name, text in texts.items() if text and _OPAQUE.fullmatch(name)]
+    if question.type != "choice" or len(opaque) <= max(1, len(texts) / 2):
+        return None
+    lines = [_option(name, text)[1] for name, text in texts.items()]
+    return [f"{_instructions(question)} Is the answer:", *(f" {line}? {_YES_OR_NO}" for line in lines)]
+
+
+def _instructions(question: Question) -> str:
+    return f" {as_text(question.instructions).strip() or _NO_INSTRUCTIONS[question.type]}"
+
+
+def _descriptions(question: Question) -> dict[str, str]:
+    return {outcome: as_text(content).strip().replace("\n", "\n  ") for outcome, content in question.criteria.items()}
 
 
 def _option(name: str, description: str) -> tuple[str, str]:

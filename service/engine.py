@@ -52,7 +52,7 @@ class Engine:
         frame = ChatFormat(folder, self.tokenizer).frame
         recipe = ADAPTED if folder.adapter else PLAIN
         self.planner = Planner(recipe, settings.readout == "per-option", frame, self.tokenizer.encode)
-        self._steps = [*self.planner.steps, *steps]
+        self._steps = list(steps)
         decisive = [folder.identity, recipe.name, settings.readout, settings.precision]
         self.fingerprint = hashlib.sha256(" ".join(decisive).encode()).hexdigest()
 

@@ -38,10 +38,13 @@ class ExampleMaker:
     def __init__(self, folder: ModelFolder) -> None:
         tokenizer = Tokenizer(folder.path / TOKENIZER)
         frame = ChatFormat(folder, tokenizer).frame
-        # Questions near the recipe's threshold are seen in both layouts.
+        # Questions near the recipe's threshold are seen in both layouts, and opaque names in lists.
         self._planners = {
             (first, per_option): Planner(
-                replace(ADAPTED, long_question=0 if first else 10**6), per_option, frame, tokenizer.encode
+                replace(ADAPTED, long_question=0 if first else 10**6, opaque_per_option=False),
+                per_option,
+                frame,
+                tokenizer.encode,
             )
             for first in (False, True)
             for per_option in (False, True)

@@ -64,7 +64,7 @@ def test_a_prior_weighs_its_own_outcomes_only():
 
 
 def test_steps_run_in_order():
-    result = run_chain([Temperature({"choice": 2.0}), normalise], np.log([0.9, 0.1]), question("choice", 2))
+    result = run_chain([Temperature(2.0), normalise], np.log([0.9, 0.1]), question("choice", 2))
     assert np.exp(result) == pytest.approx([0.75, 0.25])
 
 

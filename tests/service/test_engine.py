@@ -97,6 +97,15 @@ def test_names_that_start_alike_each_get_their_own_probability(engine):
     assert min(found.values()) > 0
 
 
+@pytest.mark.parametrize("names", [["a1", "a2", "a3"], ["B", "option_2", "7d444840-9dc0-11d1-b245-5ffdce74fad2"]])
+def test_opaque_names_are_asked_one_description_at_a_time(engine, names):
+    criteria = dict(zip(names, ["a leak", "noise", "rent"], strict=True))
+    request = make_request(STATE, {"q": choice(criteria)})
+    assert len(engine.prepare(request).prompts) == 3
+    backwards = ask(engine, STATE, {"q": choice(dict(reversed(criteria.items())))})
+    assert max_difference(backwards, answer_alone(engine, request).answers) <= BOUND
+
+
 def test_names_that_differ_in_case_or_spacing_are_different_options(engine):
     found = ask(engine, "text", {"q": choice(["", "a b", "A b", "a  b", " a b", "a b\n", '"a b\\n"'])})["q"]
     assert len(set(found["probabilities"].values())) == 7

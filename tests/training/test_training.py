@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -36,7 +37,9 @@ def test_training_reads_the_numbers_that_the_engine_reads(tiny, engine):
     trained = train.read_replies(train.load_model(str(tiny), 2, 0), [Example(p, None, 1, "") for p in job.prompts])
     logits = iter(job.logits)
     for reading, found in zip(job.readings.values(), trained, strict=True):
-        assert found.exp().tolist() == pytest.approx(reading.probabilities(logits, []), abs=1e-5)
+        assert found.exp().tolist() == pytest.approx(
+            replace(reading, temperature=1).probabilities(logits, []), abs=1e-5
+        )
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tiny, tmp_path):
