@@ -94,7 +94,7 @@ def largest(flags: list[str]) -> Rows:
 
 def lengths(flags: list[str]) -> Rows:
     yield ["lap of states of 1 to 300 words", "resident MB"]
-    with live_server(*flags) as server:
+    with live_server(*flags, "--state-cache-tokens=9000") as server:  # so that the first lap fills any model's cache
         for lap in (1, 2):
             for words in range(1, 301):
                 _timed(server, " ".join(log_text(60, seed=lap * 1000 + words).split()[:words]), _ONE)
@@ -129,7 +129,7 @@ def timeout(flags: list[str]) -> Rows:
 
     yield ["cold state, the SDK's defaults", "attempts", "seconds", "tokens computed"]
     with live_server(*flags) as server, typesafe_sdk.TypeSafeClient(base_url=server.url, api_key="any") as sdk:
-        for sentences in (190, 335):
+        for sentences in (215, 360):
             before = Client(server.url).health()["engine"]["tokens_computed"]
             sent, began = server.log.read_text().count("POST"), time.perf_counter()
             tokens = sdk.system_one(state=log_text(sentences, sentences), questions=_ONE).usage.input_tokens

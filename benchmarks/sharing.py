@@ -38,8 +38,10 @@ def main() -> None:
         ("names", "one yes/no", single),
     ):
         engine = Engine(replace(engine_settings(args), readout=readout, state_cache=0))  # type: ignore[arg-type]
+        # A call is quicker straight after one of its own shape, so the single question has only the two ways.
+        compared = (alone, tree) if request is single else (alone, common_start, tree)
         ways: dict[str, Callable[[], tuple[int, int]]] = {
-            way.__name__: partial(way, engine, request) for way in (alone, common_start, tree)
+            way.__name__: partial(way, engine, request) for way in compared
         }
         counts = {way: run() for way, run in ways.items()}  # this compiles their shapes, too
         times: dict[str, list[float]] = {way: [] for way in ways}
