@@ -6,7 +6,27 @@ from typing import Any, NamedTuple
 
 from asktree.models.errors import ModelError
 
-MODEL_TYPES = ("granite", "granitemoehybrid", "llama")
+
+class Family(NamedTuple):
+    """What a model_type does otherwise than Llama, where config.json does not say so."""
+
+    multipliers: bool = False  # Granite's four scales
+    qkv_bias: bool = False
+    qk_norm: bool = False
+    head_dim: int | None = None  # the default
+    window: int | None = None  # the default sliding window, which is in use unless it is null
+
+
+FAMILIES = {
+    "granite": Family(multipliers=True),
+    "granitemoehybrid": Family(multipliers=True),
+    "llama": Family(),
+    "mistral": Family(window=4096),
+    "qwen2": Family(qkv_bias=True),
+    "qwen3": Family(qk_norm=True, head_dim=128),
+}
+# Each kind of RoPE scaling, with the numbers that it needs.
+_SCALINGS = {"linear": ["factor"], "llama3": ["factor", "low_freq_factor", "high_freq_factor"], "yarn": ["factor"]}
 
 
 @dataclass(frozen=True)
@@ -29,6 +49,11 @@ class Architecture:
     embedding_multiplier: float = 1.0
     residual_multiplier: float = 1.0
     logits_scaling: float = 1.0
+    qkv_bias: bool = False
+    o_bias: bool = False
+    mlp_bias: bool = False
+    qk_norm: bool = False
+    rope_scaling: dict[str, Any] | None = None
 
     @property
     def bytes_per_token(self) -> int:
@@ -54,20 +79,22 @@ class Weight(NamedTuple):
 def read_architecture(config: Mapping[str, Any]) -> Architecture:
     """Raises ModelError for whatever the graph would compute differently from the model's own code."""
     model_type = config.get("model_type")
-    if model_type not in MODEL_TYPES:
-        raise ModelError(f"unsupported architecture {model_type!r}. asktree reads {', '.join(MODEL_TYPES)}.")
-    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    if feature := next(_unsupported(config, rope), None):
-        raise ModelError(f"unsupported architecture: this {model_type} model uses {feature}.")
+    if not isinstance(model_type, str) or model_type not in FAMILIES:
+        raise ModelError(f"unsupported architecture {model_type!r}. asktree reads {', '.join(FAMILIES)}.")
+    family, rope = FAMILIES[model_type], config.get("rope_scaling") or config.get("rope_parameters") or {}
     try:
+        if feature := next(_unsupported(config, family, rope), None):
+            raise ModelError(f"unsupported architecture: this {model_type} model uses {feature}.")
         hidden, heads = int(config["hidden_size"]), int(config["num_attention_heads"])
-        head_dim = int(config.get("head_dim") or hidden // heads)
+        head_dim = int(config.get("head_dim") or family.head_dim or hidden // heads)
         multipliers = ("attention_multiplier", "embedding_multiplier", "residual_multiplier", "logits_scaling")
         scales = (
-            {"attention_multiplier": head_dim**-0.5}
-            if model_type == "llama"
-            else {key: float(config.get(key, 1.0)) for key in multipliers}
+            {key: float(config.get(key, 1.0)) for key in multipliers}
+            if family.multipliers
+            else {"attention_multiplier": head_dim**-0.5}
         )
+        kind = _rope_type(rope)
+        scaling = {**rope, "rope_type": kind, **{key: float(rope[key]) for key in _SCALINGS.get(kind, [])}}
         return Architecture(
             model_type=model_type,
             vocab_size=int(config["vocab_size"]),
@@ -83,53 +110,77 @@ def read_architecture(config: Mapping[str, Any]) -> Architecture:
             rms_norm_eps=float(config.get("rms_norm_eps", 1e-6)),
             rope_theta=float(rope.get("rope_theta") or config.get("rope_theta", 10_000.0)),
             tie_word_embeddings=bool(config.get("tie_word_embeddings", False)),
+            qkv_bias=family.qkv_bias or bool(config.get("attention_bias")),
+            o_bias=not family.qkv_bias and bool(config.get("attention_bias")),
+            mlp_bias=bool(config.get("mlp_bias")),
+            qk_norm=family.qk_norm,
+            rope_scaling=None if kind == "default" else scaling,
             **scales,
         )
     except KeyError as error:
         raise ModelError(f"config.json lacks {error}.") from None
-    except (TypeError, ValueError, ZeroDivisionError) as error:
+    except (AttributeError, TypeError, ValueError, ZeroDivisionError) as error:
         raise ModelError(f"config.json has a bad size: {error}.") from None
 
 
-def _unsupported(config: Mapping[str, Any], rope: Mapping[str, Any]) -> Iterator[str]:
+def _rope_type(rope: Mapping[str, Any]) -> str:
+    return str(rope.get("rope_type", rope.get("type", "default")))
+
+
+def _unsupported(config: Mapping[str, Any], family: Family, rope: Mapping[str, Any]) -> Iterator[str]:
+    layers = set(config.get("layer_types") or [])
     if config["model_type"] == "granitemoehybrid":
-        if set(config.get("layer_types") or ["mamba"]) - {"attention", "full_attention"}:
+        if not layers:
             yield "state-space (mamba) layers"
         if config.get("num_local_experts", 8):
             yield "experts (num_local_experts)"
         if config.get("position_embedding_type") != "rope":
             yield "no rotary positions (position_embedding_type)"
-    if (kind := rope.get("rope_type", rope.get("type", "default"))) != "default":
-        yield f"RoPE scaling ({kind})"
+    if other := layers - {"attention", "full_attention", "sliding_attention"}:
+        yield "state-space (mamba) layers" if other <= {"mamba", "linear_attention"} else f"{min(other)} layers"
+    sliding = family.window or "sliding_attention" in layers or (not layers and config.get("use_sliding_window"))
+    window, context = config.get("sliding_window", family.window), config.get("max_position_embeddings", 2048)
+    if sliding and window and window < context:
+        yield f"a sliding window of {window:,} tokens, shorter than its context of {context:,} (sliding_window)"
+    if (kind := _rope_type(rope)) not in ("default", *_SCALINGS):
+        yield f"RoPE scaling of the type {kind}"
+    yield from (f"RoPE scaling with {key}" for key in ("mscale", "mscale_all_dim") if rope.get(key))
+    if rope.get("partial_rotary_factor", config.get("partial_rotary_factor")) not in (None, 1):
+        yield "partial rotary positions (partial_rotary_factor)"
     if config.get("hidden_act", "silu") != "silu":
         yield f"the activation {config['hidden_act']!r}"
-    yield from (key for key in ("attention_bias", "mlp_bias", "quantization_config") if config.get(key))
+    yield from (f"experts ({key})" for key in ("num_experts", "num_local_experts") if config.get(key))
+    yield from (key for key in ("quantization_config", "dual_chunk_attention_config") if config.get(key))
 
 
 def list_weights(arch: Architecture) -> Iterator[Weight]:
     hidden, inner = arch.hidden_size, arch.intermediate_size
     queries, keys = arch.num_attention_heads * arch.head_dim, arch.num_key_value_heads * arch.head_dim
 
-    def plain(name: str, *shape: int) -> Weight:
-        return Weight(name, shape, f"model.{name}.weight")
+    def plain(name: str, *shape: int, bias: bool = False) -> Iterator[Weight]:
+        yield Weight(name, shape, f"model.{name}.weight")
+        if bias:
+            yield Weight(f"{name}.bias", shape[:1], f"model.{name}.bias")
 
-    yield plain("embed_tokens", arch.vocab_size, hidden)
-    yield plain("norm", hidden)
+    yield from plain("embed_tokens", arch.vocab_size, hidden)
+    yield from plain("norm", hidden)
     if not arch.tie_word_embeddings:
         yield Weight("lm_head", (arch.vocab_size, hidden), "lm_head.weight")
     for layer in (f"layers.{index}" for index in range(arch.num_hidden_layers)):
-        yield plain(f"{layer}.input_layernorm", hidden)
-        yield plain(f"{layer}.self_attn.q_proj", queries, hidden)
-        yield plain(f"{layer}.self_attn.k_proj", keys, hidden)
-        yield plain(f"{layer}.self_attn.v_proj", keys, hidden)
-        yield plain(f"{layer}.self_attn.o_proj", hidden, queries)
-        yield plain(f"{layer}.post_attention_layernorm", hidden)
+        yield from plain(f"{layer}.input_layernorm", hidden)
+        for name, size in (("q", queries), ("k", keys), ("v", keys)):
+            yield from plain(f"{layer}.self_attn.{name}_proj", size, hidden, bias=arch.qkv_bias)
+        if arch.qk_norm:
+            yield from plain(f"{layer}.self_attn.q_norm", arch.head_dim)
+            yield from plain(f"{layer}.self_attn.k_norm", arch.head_dim)
+        yield from plain(f"{layer}.self_attn.o_proj", hidden, queries, bias=arch.o_bias)
+        yield from plain(f"{layer}.post_attention_layernorm", hidden)
         if arch.model_type == "granitemoehybrid":
             mlp = f"model.{layer}.shared_mlp"
             yield Weight(f"{layer}.mlp.gate_proj", (inner, hidden), f"{mlp}.input_linear.weight", 0, 2)
             yield Weight(f"{layer}.mlp.up_proj", (inner, hidden), f"{mlp}.input_linear.weight", 1, 2)
             yield Weight(f"{layer}.mlp.down_proj", (hidden, inner), f"{mlp}.output_linear.weight")
         else:
-            yield plain(f"{layer}.mlp.gate_proj", inner, hidden)
-            yield plain(f"{layer}.mlp.up_proj", inner, hidden)
-            yield plain(f"{layer}.mlp.down_proj", hidden, inner)
+            yield from plain(f"{layer}.mlp.gate_proj", inner, hidden, bias=arch.mlp_bias)
+            yield from plain(f"{layer}.mlp.up_proj", inner, hidden, bias=arch.mlp_bias)
+            yield from plain(f"{layer}.mlp.down_proj", hidden, inner, bias=arch.mlp_bias)

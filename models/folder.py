@@ -63,6 +63,9 @@ class ModelFolder:
         tensor = self.tensors[name]
         return np.ndarray(tensor["shape"], tensor["dtype"], self._weights, tensor["offset"])
 
+    def bias(self, name: str) -> NDArray[Any] | None:
+        return self.weight(f"{name}.bias") if f"{name}.bias" in self.tensors else None
+
     def release_pages(self) -> None:
         """Drops the mapped weights from resident memory. They are read again from the file when touched."""
         if hasattr(mmap, "MADV_DONTNEED"):

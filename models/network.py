@@ -1,5 +1,6 @@
 """Running one call: a prefix tree in, hidden states out, and its keys and values into the pool."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,74 +8,76 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
-from asktree.models.errors import InferenceError
+from asktree.models.errors import InferenceError, ModelError
+from asktree.models.exact import ExactLayers
+from asktree.models.fast import FastLayers
 from asktree.models.folder import ModelFolder
-from asktree.models.graph import build_graph, groups
-from asktree.models.pool import BLANK, Pool
+from asktree.models.graph import Layers, build_graph, groups
+from asktree.models.inputs import attention_inputs, call_width, padded
+from asktree.models.pool import BLANK, Floats, Pool
+from asktree.models.rope import Rope
 from asktree.tree import Ints, Tree
 
-Floats = NDArray[np.float32]
+CPU = "CPU"
 
-_MASKED = np.float32(-1e30)
-_WIDTHS = 16  # a call's tokens are padded to one of this many widths in each doubling
-_KEY_STEP = 64  # the number of keys is padded to a multiple of this
+_LAYERS: dict[str, type[ExactLayers | FastLayers]] = {"exact": ExactLayers, "fast": FastLayers}
 
 
-def _bucket(count: int, steps: int) -> int:
-    """Rounds up to one of `steps` sizes in each doubling. Every new shape costs time and memory once."""
-    step = max(1, (1 << (count - 1).bit_length()) // (2 * steps))
-    return max(1, -(-count // step) * step)
+def compile_graph(graph: Any, device: str, threads: int) -> Any:
+    # Precision is stated in full: the plugins' defaults follow the hardware, and move answers.
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0, "NUM_STREAMS": 1}
+    if device == CPU:
+        settings |= {"INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False, "ENABLE_HYPER_THREADING": True}
+    return ov.Core().compile_model(graph, device, settings)
 
 
 class Network:
     """A compiled model. It serves one call at a time."""
 
-    def __init__(self, folder: ModelFolder, pool: Pool, threads: int) -> None:
+    def __init__(
+        self, folder: ModelFolder, pool: Pool, threads: int, precision: str = "exact", device: str = CPU
+    ) -> None:
         self._folder, self._pool = folder, pool  # the graph reads their memory in place
         self._arch = arch = folder.architecture
-        # Precision is stated in full: the plugin's defaults follow the hardware, and move answers.
-        settings = {
-            "EXECUTION_MODE_HINT": "ACCURACY",
-            "INFERENCE_PRECISION_HINT": "f32",
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
-            "NUM_STREAMS": 1,
-            "INFERENCE_NUM_THREADS": threads,
-            "ENABLE_CPU_PINNING": False,
-            "ENABLE_HYPER_THREADING": True,
-        }
-        self.compiled = ov.Core().compile_model(build_graph(folder), "CPU", settings)
+        self.device = device
+        self.stops = [group.stop for group in groups(arch)]  # the depths that a call can have
+        self.seconds = 0.0  # in OpenVINO, over all calls
+        self._layers: Layers = _LAYERS[precision](folder)
+        try:
+            self.compiled = compile_graph(build_graph(folder, self._layers), device, threads)
+        except RuntimeError as error:
+            raise ModelError(f"OpenVINO cannot compile the model for the {device}: {_brief(error)}") from error
         self._request = self.compiled.create_infer_request()
-        for index, data in enumerate(pool.data):
-            self._request.set_tensor(f"pool.{index}", ov.Tensor(data, shared_memory=True))
+        self._set_pool(pool.data if device == CPU else pool.data[:, :, [BLANK]])
         self._embeddings = folder.weight("embed_tokens")
         self._head = self._embeddings if arch.tie_word_embeddings else folder.weight("lm_head")
-        exponents = np.arange(0, arch.head_dim, 2, dtype=np.float32) / np.float32(arch.head_dim)
-        frequencies = 1 / (arch.rope_theta ** exponents.astype(np.float64)).astype(np.float32)
-        self._frequencies = np.tile(frequencies, 2)
+        self._rope = Rope(arch)
 
     def run(self, tree: Tree, rows: Sequence[int], slots: Ints | None = None, depth: int | None = None) -> Floats:
-        """Returns the hidden state of each node in `rows` after `depth` layers: [rows, hidden].
+        """Returns the hidden state of each node in `rows` after `depth` layers, at unit size: [rows, hidden].
 
-        At full depth, the default, they are ready for `logits`. Each node's keys and values go into its place in
-        `slots`, if given. Raises InferenceError, with the pool unchanged, when the call fails or is not finite.
+        At full depth, the default, they are ready for `logits`. Each node's keys, values and tapped states go into
+        its place in `slots`, if given. Raises InferenceError, with the pool unchanged, when the call fails or is
+        not finite.
         """
-        stops = [group.stop for group in groups(self._arch)]
-        depth = stops[-1] if depth is None else depth
-        if depth not in stops:
-            raise ValueError(f"the graph stops after {stops} layers, not {depth}")
+        depth = self.stops[-1] if depth is None else depth
+        if depth not in self.stops:
+            raise ValueError(f"the graph stops after {self.stops} layers, not {depth}")
         _check_range("token id", tree.tokens, self._arch.vocab_size)
         _check_range("position", tree.positions, self._arch.max_position_embeddings)
         _check_range("slot", tree.past, self._pool.capacity + 1)
         _check_range("row", np.array(rows, np.int64), len(tree))
-        self._infer(tree, rows, depth)
-        hidden: Floats = self._request.get_tensor(f"hidden.{depth}").data[0, : len(rows)].copy()
-        new = [self._request.get_tensor(f"new.{stop}").data[:, :, : len(tree)] for stop in stops if stop <= depth]
+        blocks = self._infer(tree, rows, depth)
+        hidden = self._hidden(depth, slice(len(rows)) if depth == self.stops[-1] else list(rows))
+        taps = {stop: self._hidden(stop, slice(len(tree))) for stop in self._pool.taps if stop <= depth}
+        new = [self._request.get_tensor(f"new.{stop}").data for stop in self.stops if stop <= depth]
         # One NaN in the pool would spread to every later call that has it among its keys, masked or not.
-        if not all(np.isfinite(array).all() for array in (hidden, *new)):
+        if not all(np.isfinite(array).all() for array in (hidden, *taps.values(), *new)):
             raise InferenceError("the model returned NaN or infinity for this input.")
         if slots is not None:
-            for group, array in zip(groups(self._arch), new, strict=False):
-                self._pool.data[2 * group.start : 2 * group.stop, :, slots] = array
+            self._store(new, blocks, slots)
+            for stop, states in taps.items():
+                self._pool.taps[stop][slots] = states
         return hidden
 
     def warm_up(self, longest: int) -> None:
@@ -83,9 +86,9 @@ class Network:
         It keeps one packing for short calls and one for long ones. The second goes half the depth first, so
         that the mapped originals are never all resident beside both.
         """
-        stops = [group.stop for group in groups(self._arch)]
+        stops = self.stops
         packings = [(16, stops[-1]), (96, stops[len(stops) // 2]), (96, stops[-1])]
-        widths = sorted({_bucket(length, _WIDTHS) for length in range(1, longest + 1)})
+        widths = sorted({call_width(length) for length in range(1, longest + 1)})
         for length, depth in packings + [(width, stops[0]) for width in widths]:  # layers share their kernels
             length = min(length, self._arch.max_position_embeddings)
             self._infer(Tree.chain(np.zeros(length, np.int64)), range(length), depth)
@@ -95,46 +98,55 @@ class Network:
         """The output head, for one row and only the tokens that are read."""
         ids = np.array(tokens, np.int64)
         _check_range("token id", ids, self._arch.vocab_size)
+        normed = hidden * self._folder.weight("norm")
         # einsum, as a matrix product would wake the BLAS library's threads.
-        logits: NDArray[np.float64] = np.einsum("th,h->t", self._head[ids], hidden, dtype=np.float64)
+        logits: NDArray[np.float64] = np.einsum("th,h->t", self._head[ids], normed, dtype=np.float64)
         return logits / self._arch.logits_scaling
 
-    def _infer(self, tree: Tree, rows: Sequence[int], depth: int) -> None:
+    def _infer(self, tree: Tree, rows: Sequence[int], depth: int) -> int:
+        """Returns the number of blocks."""
+        arch, past, slots = self._arch, tree.past, self._pool.capacity + 1
+        if self.device != CPU:  # it cannot read the pool in place, so it is sent only what this call sees
+            self._set_pool(self._pool.data[:, :, np.append(BLANK, past)])
+            past, slots = np.arange(1, len(past) + 1), len(past) + 1
+        inputs, blocks = attention_inputs(tree, rows, past, slots, arch.num_key_value_heads)
+        width = call_width(len(tree))
+        embedded = self._embeddings[tree.tokens].astype(np.float32) * np.float32(arch.embedding_multiplier)
+        inputs["embedded"] = padded(self._layers.encode(embedded), width).reshape(blocks, -1, arch.hidden_size)
+        for name, table in zip(("cos", "sin"), self._rope.tables(padded(tree.positions, width)), strict=True):
+            inputs[name] = table.reshape(blocks, 1, -1, arch.head_dim)
+        inputs["depth"] = np.array([depth], np.int32)
+        for name, array in inputs.items():
+            self._request.set_tensor(name, ov.Tensor(array, shared_memory=bool(array.size)))
+        began = time.perf_counter()
         try:
-            self._request.infer(self._inputs(tree, rows, depth), share_inputs=True, share_outputs=True)
+            self._request.infer(share_outputs=True)
         except RuntimeError as error:
-            raise InferenceError(f"OpenVINO failed: {' '.join(str(error).split())[-200:]}") from error
+            raise InferenceError(f"OpenVINO failed: {_brief(error)}") from error
+        self.seconds += time.perf_counter() - began
+        return blocks
 
-    def _inputs(self, tree: Tree, rows: Sequence[int], depth: int) -> dict[str, NDArray[Any]]:
-        nodes, cached = len(tree), len(tree.past)
-        width = _bucket(nodes, _WIDTHS)
-        past = cached + 1 + -(cached + 1 + width) % _KEY_STEP
-        visible = tree.mask()
-        mask = np.full((width, past + width), _MASKED, np.float32)
-        mask[:nodes, :cached][visible[:, :cached]] = 0
-        mask[:nodes, past : past + nodes][visible[:, cached:]] = 0
-        mask[nodes:, cached] = 0  # a padding token sees one blank key, and no token sees it
-        embedded = np.zeros((width, self._arch.hidden_size), np.float32)
-        embedded[:nodes] = self._embeddings[tree.tokens]
-        embedded *= np.float32(self._arch.embedding_multiplier)
-        # Angles are rounded to f32 as in the model's own code; from there f64 gives the same bits on every CPU.
-        angles = (_padded(tree.positions, width, 0)[:, None].astype(np.float32) * self._frequencies).astype(np.float64)
-        return {
-            "embedded": embedded[None],
-            "cos": np.cos(angles).astype(np.float32)[None, None],
-            "sin": np.sin(angles).astype(np.float32)[None, None],
-            "mask": mask[None, None],
-            "past": _padded(tree.past, past, BLANK),
-            "rows": _padded(np.array(rows, np.int64), _bucket(len(rows), 1), 0),
-            "depth": np.array([depth], np.int32),
-        }
+    def _set_pool(self, data: Floats) -> None:
+        self._sent = np.ascontiguousarray(data)
+        for index, part in enumerate(self._sent):
+            self._request.set_tensor(f"pool.{index}", ov.Tensor(part.reshape(-1, part.shape[-1]), shared_memory=True))
+
+    def _hidden(self, depth: int, rows: slice | list[int]) -> Floats:
+        stream = self._request.get_tensor(f"hidden.{depth}").data.reshape(-1, self._arch.hidden_size)[rows]
+        with np.errstate(all="ignore"):
+            square = np.einsum("rh,rh->r", stream, stream)[:, None] / np.float32(stream.shape[1])
+            return self._layers.decode(stream / np.sqrt(square + np.float32(self._arch.rms_norm_eps)))
+
+    def _store(self, new: list[Floats], blocks: int, slots: Ints) -> None:
+        for group, array in zip(groups(self._arch), new, strict=False):
+            by_block, size = array.reshape(-1, blocks, *array.shape[1:]), array.shape[2]
+            for block, start in enumerate(range(0, len(slots), size)):
+                own = slots[start : start + size]
+                self._pool.data[2 * group.start : 2 * group.stop, :, own] = by_block[:, block, :, : len(own)]
 
 
-def _padded(values: Ints, length: int, fill: int) -> NDArray[np.int32]:
-    """Narrows indices that were checked against their range."""
-    padded = np.full(length, fill, np.int32)
-    padded[: len(values)] = values
-    return padded
+def _brief(error: RuntimeError) -> str:
+    return " ".join(str(error).split())[-200:]
 
 
 def _check_range(what: str, values: Ints, limit: int) -> None:

@@ -3,33 +3,36 @@
 import contextlib
 import math
 import mmap
+from collections.abc import Collection
 
 import numpy as np
+from numpy.typing import NDArray
 
 from asktree.models.architecture import Architecture
 from asktree.models.errors import ModelError
 from asktree.tree import Ints
 
+Floats = NDArray[np.float32]
+
 BLANK = 0  # a slot that stays zero, for padding
 
 
 class Pool:
-    """A slot takes resident memory from its first use on. Freed slots are reused first."""
+    """A slot takes resident memory from its first use on. Freed slots are reused first.
 
-    def __init__(self, arch: Architecture, capacity: int) -> None:
+    At each depth in `taps`, a slot also holds its token's hidden state, for fitted heads to read.
+    """
+
+    def __init__(self, arch: Architecture, capacity: int, taps: Collection[int] = ()) -> None:
         self.capacity = capacity
         shape = (2 * arch.num_hidden_layers, arch.num_key_value_heads, capacity + 1, arch.head_dim)
         if math.prod(shape[1:]) * 4 >= 2**31:  # the plugin's offsets within one input are 32 bits wide
             raise ModelError(f"a cache of {capacity:,} tokens is more than the graph can address. Make it smaller.")
         try:
-            memory = mmap.mmap(-1, math.prod(shape) * 4, access=mmap.ACCESS_COPY)
+            self.data = _untouched(shape)  # [keys and values of each layer, heads, slots, dim]
+            self.taps = {depth: _untouched((capacity + 1, arch.hidden_size)) for depth in sorted(taps)}
         except OSError as error:
             raise ModelError(f"no memory for a cache of {capacity:,} tokens ({error}). Make it smaller.") from None
-        if hasattr(mmap, "MADV_NOHUGEPAGE"):
-            # One slot spans hundreds of stripes, and each would claim a huge page at once.
-            with contextlib.suppress(OSError):
-                memory.madvise(mmap.MADV_NOHUGEPAGE)
-        self.data = np.ndarray(shape, np.float32, memory)  # [keys and values of each layer, heads, slots, dim]
         self._stack = np.arange(capacity, 0, -1, dtype=np.int64)
         self.free = capacity
 
@@ -42,3 +45,12 @@ class Pool:
     def give_back(self, slots: Ints) -> None:
         self._stack[self.free : self.free + len(slots)] = slots[::-1]
         self.free += len(slots)
+
+
+def _untouched(shape: tuple[int, ...]) -> Floats:
+    memory = mmap.mmap(-1, math.prod(shape) * 4, access=mmap.ACCESS_COPY)
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        # One slot spans hundreds of stripes, and each would claim a huge page at once.
+        with contextlib.suppress(OSError):
+            memory.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.ndarray(shape, np.float32, memory)
