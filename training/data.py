@@ -5,6 +5,7 @@ its rows. An answer is a boolean, an option's name, a level's index, or null to 
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ def read_groups(path: Path) -> list[Group]:
     return groups
 
 
-def written_groups() -> list[Group]:
-    """The model-labelled part of the data."""
-    return [group for path in sorted(FOLDER.glob("*.jsonl")) for group in read_groups(path)]
+def written_groups(names: Sequence[str] = ()) -> list[Group]:
+    """The model-labelled part of the data: the files so named, or all."""
+    paths = [FOLDER / f"{name}.jsonl" for name in names] or FOLDER.glob("*.jsonl")
+    return [group for path in sorted(paths) for group in read_groups(path)]

@@ -57,13 +57,13 @@ class ExampleMaker:
         for column, question in enumerate(group.questions, 1):
             labelled = [index for index, row in enumerate(rows) if row[column] is not None]
             size = len(str(question))  # about 4 characters a token
-            chance = 0 if len(rows) < 4 else 1 if size > 420 else 0.65 if size > 220 else 0.1
-            run = 4 if size < 700 else 9
+            chance = 0 if len(rows) < 4 else 0.9 if size > 420 else 0.75 if size > 220 else 0.1
+            run = 5 if size < 500 else 9
             for start in range(0, len(labelled), run):
                 indices = labelled[start : start + run]
                 varied, answers = _vary(question, [rows[index][column] for index in indices], rng)
                 first = rng.random() < chance
-                per_option = rng.random() < 0.06 and len(varied.get("criteria") or ()) <= 6
+                per_option = rng.random() < 0.03 and len(varied.get("criteria") or ()) <= 6
                 made = [
                     self._examples(self._planners[first, per_option], rows[index][0], varied, answer)
                     for index, answer in zip(indices, answers, strict=True)

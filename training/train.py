@@ -6,14 +6,17 @@ import random
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import peft
 import torch
 import transformers
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
+from asktree.models.adapter import Adapter
+from asktree.models.machine import usable_cores
 from asktree.models.source import find_source
 from asktree.models.store import open_model
 from asktree.planner.prompts import Probe
@@ -23,8 +26,8 @@ from training.data import written_groups
 from training.examples import Example, ExampleMaker
 from training.rules import rule_groups
 
-_TREE_TOKENS = 280  # a tree is closed once it has this many
-_TREES_PER_STEP = 2
+_STEP_TOKENS = 640  # a step is closed once it has this many
+_TREES_PER_STEP = 2  # each has a thread to itself, which is faster than threads that share every operation
 _SAVE_EVERY = 20  # steps
 _WARM_UP = 12  # steps
 # The base model is overconfident. Without this, its first lesson is to flatten its logits, and it forgets the rest.
@@ -35,20 +38,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="a folder for the checkpoints")
     parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--start", metavar="ADAPTER", help="go on from this adapter of the same rank")
+    parser.add_argument("--data", nargs="+", default=[], metavar="NAME", help="files of training/data; by default all")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--rank", type=int, default=16)
-    parser.add_argument("--first-layer", type=int, default=12, help="layers below it stay as they are")
-    parser.add_argument("--rate", type=float, default=1.2e-4, help="the learning rate at its peak")
+    parser.add_argument("--first-layer", type=int, default=8, help="layers below it stay as they are")
+    parser.add_argument("--rate", type=float, default=1.5e-4, help="the learning rate at its peak")
     parser.add_argument("--stop-after", type=int, metavar="STEP", help="pause at this step")
     args = parser.parse_args()
     settings = {name: value for name, value in vars(args).items() if name not in ("run", "stop_after")}
 
-    trees = list(_pack(_shuffled_bundles(args.model, args.epochs, random.Random(args.seed))))
-    settings["trees"] = len(trees)
-    steps = len(trees) // _TREES_PER_STEP
+    batches = list(_pack(_shuffled_bundles(args.model, args.data, args.epochs, random.Random(args.seed))))
+    steps = settings["steps"] = len(batches)
     torch.manual_seed(args.seed)
+    torch.set_num_threads(max(1, usable_cores() // _TREES_PER_STEP))
     model = load_model(args.model, args.rank, args.first_layer)
+    if args.start:
+        peft.set_peft_model_state_dict(model, load_file(Adapter.find(args.start).path / "adapter_model.safetensors"))
     learning = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     optimizer = torch.optim.AdamW(learning.values(), betas=(0.9, 0.99), weight_decay=0.0)
     done, state_file = 0, args.run / "state.pt"
@@ -61,21 +68,25 @@ def main() -> None:
         done = state["step"]
 
     last = min(steps, args.stop_after or steps)
-    print(f"{sum(map(len, trees)):,} prompts in {len(trees):,} trees; steps {done} to {last} of {steps}", flush=True)
+    prompts = sum(len(tree) for trees in batches for tree in trees)
+    print(f"{prompts:,} prompts; steps {done} to {last} of {steps}", flush=True)
     seen: dict[str, list[tuple[float, bool]]] = defaultdict(list)
-    began = time.perf_counter()
+
+    def gradients(examples: list[Example]) -> tuple[torch.Tensor, ...]:
+        losses = []
+        for example, replies in zip(examples, read_replies(model, examples), strict=True):
+            loss = -(torch.from_numpy(example.target).float() * (replies / _TEMPERATURE).log_softmax(0)).sum()
+            losses.append(example.weight * loss)
+            seen[example.kind].append((loss.item(), replies.argmax().item() == example.target.argmax()))
+        return torch.autograd.grad(torch.stack(losses).sum(), list(learning.values()))
+
+    began, pool = time.perf_counter(), ThreadPoolExecutor(_TREES_PER_STEP)
     for step in range(done + 1, last + 1):
         optimizer.param_groups[0]["lr"] = args.rate * min(step / _WARM_UP, (steps + 1 - step) / steps)
-        for examples in trees[(step - 1) * _TREES_PER_STEP : step * _TREES_PER_STEP]:
-            losses = []
-            for example, replies in zip(examples, read_replies(model, examples), strict=True):
-                loss = -(torch.from_numpy(example.target).float() * (replies / _TEMPERATURE).log_softmax(0)).sum()
-                losses.append(example.weight * loss)
-                seen[example.kind].append((loss.item(), replies.argmax().item() == example.target.argmax()))
-            torch.stack(losses).sum().backward()  # type: ignore[no-untyped-call]
+        for weight, *parts in zip(learning.values(), *pool.map(gradients, batches[step - 1]), strict=True):
+            weight.grad = torch.stack(parts).sum(0)
         torch.nn.utils.clip_grad_norm_(learning.values(), 1.0)
         optimizer.step()
-        optimizer.zero_grad()
         if step % _SAVE_EVERY == 0 or step == last:
             _export(model, args.model, args.run / f"step-{step}")
             weights = {name: weight.detach() for name, weight in learning.items()}
@@ -87,22 +98,31 @@ def main() -> None:
             print(f"step {step}  {time.perf_counter() - began:.0f} s  {report}", flush=True)
 
 
-def _shuffled_bundles(model: str, epochs: int, rng: random.Random) -> Iterator[list[Example]]:
+def _shuffled_bundles(model: str, data: list[str], epochs: int, rng: random.Random) -> Iterator[list[Example]]:
     maker = ExampleMaker(open_model(model, "none"))
     for _ in range(epochs):
-        bundles = [bundle for group in written_groups() + rule_groups(rng) for bundle in maker.bundles(group, rng)]
+        bundles = [bundle for group in written_groups(data) + rule_groups(rng) for bundle in maker.bundles(group, rng)]
         yield from rng.sample(bundles, len(bundles))
 
 
-def _pack(bundles: Iterator[list[Example]]) -> Iterator[list[Example]]:
-    builder, examples = TreeBuilder(), []
+def _pack(bundles: Iterator[list[Example]]) -> Iterator[list[list[Example]]]:
+    """Each step's trees, about equally large."""
+    taken: list[list[Example]] = []
     for bundle in bundles:
-        examples += bundle
-        for probe in _probes(bundle):
-            builder.add(probe.tokens())
-        if builder.nodes >= _TREE_TOKENS:
-            yield examples
-            builder, examples = TreeBuilder(), []
+        taken.append(bundle)
+        if _size([example for own in taken for example in own]) >= _STEP_TOKENS:
+            trees: list[list[Example]] = [[] for _ in range(_TREES_PER_STEP)]
+            for own in sorted(taken, key=_size, reverse=True):
+                min(trees, key=_size).extend(own)
+            yield list(filter(None, trees))
+            taken = []
+
+
+def _size(examples: list[Example]) -> int:
+    builder = TreeBuilder()
+    for probe in _probes(examples):
+        builder.add(probe.tokens())
+    return builder.nodes
 
 
 def _probes(examples: list[Example]) -> list[Probe]:
