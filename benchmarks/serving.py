@@ -13,10 +13,10 @@ from typing import Any
 import psutil
 
 from asktree.checks.live import LiveServer, live_server
-from asktree.checks.samples import MIXED, log_text, yes_no_questions
 from asktree.client import Client
 from asktree.errors import ServerError
 from asktree.http.body import zstd
+from asktree.samples import MIXED, log_text, yes_no_questions
 from asktree.table import format_table
 from benchmarks.measuring import make_parser, peak_memory, resident_mb, server_flags
 

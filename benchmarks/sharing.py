@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from asktree.checks.oracle import make_request
-from asktree.checks.samples import MIXED, STATE
 from asktree.cli.flags import engine_settings
 from asktree.engine import Engine
 from asktree.models.cache import Reader
-from asktree.schema import Request
+from asktree.samples import MIXED, STATE
+from asktree.schema import Request, make_request
 from asktree.table import format_table
 from asktree.tree import Ints, TreeBuilder
 from benchmarks.measuring import make_parser
@@ -75,23 +74,23 @@ def common_start(engine: Engine, request: Request) -> tuple[int, int]:
     job = engine.prepare(request)
     columns = zip(*(probe.tokens()[:-1] for probe in job.pending), strict=False)
     common = np.array([column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)])
-    past = engine.cache.match(common, job.reader)
+    past = engine.runner.cache.match(common, job.reader)
     sizes = []
     if len(past) < len(common):
-        slots = engine.cache.allocate(len(common) - len(past))
+        slots = engine.runner.cache.allocate(len(common) - len(past))
         sizes.append(_call(engine, job.reader, [common], slots))
-        engine.cache.insert(common, np.append(past, slots), job.reader)
+        engine.runner.cache.insert(common, np.append(past, slots), job.reader)
     sizes += [_call(engine, job.reader, [probe.tokens() for probe in prompt.probes()]) for prompt in job.prompts]
-    engine.release(job)
+    engine.runner.release(job)
     return len(sizes), sum(sizes)
 
 
 def _call(engine: Engine, reader: Reader, sequences: list[Ints], slots: Ints | None = None) -> int:
     builder, rows = TreeBuilder(), []
     for tokens in sequences:
-        past = engine.cache.match(tokens[:-1], reader)
+        past = engine.runner.cache.match(tokens[:-1], reader)
         rows.append(builder.add(tokens[len(past) :], past)[-1])
-    engine.network.run(builder.build(), rows, slots)
+    engine.runner.network.run(builder.build(), rows, slots)
     return builder.nodes
 
 

@@ -12,11 +12,12 @@ from typing import Any
 import httpx
 
 from asktree.checks.live import live_server
-from asktree.checks.oracle import answer_alone, make_request, max_difference
-from asktree.checks.samples import MIXED, log_text
+from asktree.checks.oracle import answer_alone, max_difference
 from asktree.cli.flags import engine_settings
 from asktree.client import Client
 from asktree.engine import Engine
+from asktree.samples import MIXED, log_text
+from asktree.schema import make_request
 from asktree.table import format_table
 from benchmarks.measuring import make_parser, resident_mb, server_flags
 

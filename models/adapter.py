@@ -36,6 +36,11 @@ class Adapter:
             raise ModelError(f"{name} has no {missing[0]}, so it is not a PEFT LoRA folder.")
         return cls(path)
 
+    @property
+    def reference(self) -> str:
+        """What finds it again, from any working folder."""
+        return self.path.name if self.path.parent == SHIPPED else str(self.path)
+
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(b"".join((self.path / file).read_bytes() for file in (_CONFIG, _WEIGHTS))).hexdigest()

@@ -129,6 +129,8 @@ def _rope_type(rope: Mapping[str, Any]) -> str:
 
 def _unsupported(config: Mapping[str, Any], family: Family, rope: Mapping[str, Any]) -> Iterator[str]:
     layers = set(config.get("layer_types") or [])
+    if other := layers - {"attention", "full_attention", "sliding_attention"}:
+        yield "state-space (mamba) layers" if other <= {"mamba", "linear_attention"} else f"{min(other)} layers"
     if config["model_type"] == "granitemoehybrid":
         if not layers:
             yield "state-space (mamba) layers"
@@ -136,8 +138,6 @@ def _unsupported(config: Mapping[str, Any], family: Family, rope: Mapping[str, A
             yield "experts (num_local_experts)"
         if config.get("position_embedding_type") != "rope":
             yield "no rotary positions (position_embedding_type)"
-    if other := layers - {"attention", "full_attention", "sliding_attention"}:
-        yield "state-space (mamba) layers" if other <= {"mamba", "linear_attention"} else f"{min(other)} layers"
     sliding = family.window or "sliding_attention" in layers or (not layers and config.get("use_sliding_window"))
     window, context = config.get("sliding_window", family.window), config.get("max_position_embeddings", 2048)
     if sliding and window and window < context:

@@ -17,7 +17,8 @@ class Reader:
 
     tenant: Hashable  # a reader sees its own tenant's segments and the permanent ones
     state: Hashable  # equal for equal states
-    depth: int  # layers that it needs
+    depth: int  # layers that it needs now
+    request: object = field(default_factory=object)  # stays when the depth is replaced
 
 
 @dataclass(eq=False)
@@ -28,7 +29,7 @@ class Segment:
     reader: Reader  # the last one
     parent: "Segment | None"
     permanent: bool = False
-    reused: bool = False  # by another reader than the one that computed it
+    reused: bool = False  # by another request than the one that computed it
     pins: int = 0
     used: int = 0  # the cache's clock at its last use
     children: dict[Hashable, "Segment"] = field(default_factory=dict)
@@ -72,7 +73,7 @@ class PrefixCache:
         last = self._root
         for segment, length in list(self._walk(tokens, reader, reader.depth)):
             last = self._split(segment, length)
-            last.reused |= last.reader is not reader
+            last.reused |= last.reader.request is not reader.request
             last.reader, last.used = reader, next(self._clock)
             last.pins += 1
         return last

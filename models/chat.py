@@ -1,6 +1,7 @@
 """A model's chat template → the tokens that go around users' text. Control tokens enter here and nowhere else."""
 
 import re
+from datetime import datetime
 from typing import NoReturn
 
 import jinja2
@@ -13,6 +14,7 @@ from asktree.models.tokenizer import Tokenizer
 from asktree.tree import Ints
 
 _HOLE = "\ue000asktree\ue000"  # stands for a message while the template is rendered
+_TODAY = datetime(2026, 1, 1)  # for templates that state the date, which must not move answers
 _PLAIN_TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}{{ message.content }}"
     "{{ eos_token if message.role == 'assistant' }}{{ '\n\n' }}{% endfor %}"
@@ -31,7 +33,14 @@ class ChatFormat:
 
         `system` must be the project's own text: control tokens in it count.
         """
-        before, between = self._around([("system", system), ("user", _HOLE)], add_generation_prompt=True)
+        try:
+            before, between = self._around([("system", system), ("user", _HOLE)], add_generation_prompt=True)
+        except ModelError:
+            before = between = ""
+        if system not in before:  # the template has no place for a system message
+            before, between = self._around([("user", f"{system}\n\n{_HOLE}")], add_generation_prompt=True)
+        if between.rstrip().endswith("<think>"):  # it has no switch for thinking
+            between += "\n</think>\n\n"
         _, after = self._around([("user", "?"), ("assistant", _HOLE)], add_generation_prompt=False)
         end = self._control.search(after)
         if end is None:
@@ -49,10 +58,12 @@ class ChatFormat:
             text = sandbox.from_string(self._folder.chat_template or _PLAIN_TEMPLATE).render(
                 messages=[{"role": role, "content": content} for role, content in messages],
                 add_generation_prompt=add_generation_prompt,
+                enable_thinking=False,
                 raise_exception=refuse,
+                strftime_now=_TODAY.strftime,
                 **self._folder.special_tokens,
             )
-        except (jinja2.TemplateError, TypeError) as error:
+        except Exception as error:  # a template is a program, and can raise anything
             raise ModelError(f"unsupported chat template: {error}.") from None
         if text.count(_HOLE) != 1:
             raise ModelError("unsupported chat template: it drops or repeats a message.")

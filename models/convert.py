@@ -15,10 +15,10 @@ from asktree.models.architecture import Architecture, list_weights, read_archite
 from asktree.models.chat import ChatFormat
 from asktree.models.checkpoint import Checkpoint, read_json
 from asktree.models.errors import ModelError
-from asktree.models.folder import FORMAT, MANIFEST, TOKENIZER, WEIGHTS, ModelFolder
+from asktree.models.folder import FORMAT, MANIFEST, WEIGHTS, ModelFolder
 from asktree.models.source import Fetched
-from asktree.models.tokenizer import Tokenizer
-from asktree.models.tokenizer_graph import convert_tokenizer
+from asktree.models.tokenizer import open_tokenizer
+from asktree.models.tokenizer_convert import convert_tokenizer
 
 _ALIGNMENT = 64  # bytes; a cache line
 
@@ -29,7 +29,7 @@ def convert(fetched: Fetched, adapter: Adapter | None, target: Path) -> None:
     arch = read_architecture(read_json(fetched.path / "config.json"))
     tokenizer = read_json(fetched.path / "tokenizer.json")
     template, special_tokens = checkpoint.chat_settings()
-    vocabulary = convert_tokenizer(tokenizer, target / TOKENIZER)
+    vocabulary = convert_tokenizer(tokenizer, target)
     if vocabulary.size > arch.vocab_size:
         raise ModelError(f"the tokenizer has {vocabulary.size:,} tokens, but the model only {arch.vocab_size:,}.")
     tensors = _write_weights(checkpoint, arch, Merger(adapter) if adapter else None, target / WEIGHTS)
@@ -53,7 +53,7 @@ def convert(fetched: Fetched, adapter: Adapter | None, target: Path) -> None:
     (target / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
     _seal(target / MANIFEST)
     # A template that cannot be used fails now, before the folder is kept.
-    ChatFormat(ModelFolder.open(target), Tokenizer(target / TOKENIZER)).frame("system")
+    ChatFormat(ModelFolder.open(target), open_tokenizer(target)).frame("system")
 
 
 def _write_weights(

@@ -72,7 +72,9 @@ class FastLayers:
     def _quantize_normed(self, x: Node) -> tuple[Node, Node]:
         """The norm's gain is in the weights, and its division in each token's scale."""
         whole, scale = _quantize(x)
-        square = op.multiply(op.power(op.reduce_l2(x, ints(1), True), scalar(2, 4)), scalar(1 / self._arch.hidden_size, 4))
+        square = op.multiply(
+            op.power(op.reduce_l2(x, ints(1), True), scalar(2, 4)), scalar(1 / self._arch.hidden_size, 4)
+        )
         return whole, op.divide(scale, op.sqrt(op.add(square, scalar(self._arch.rms_norm_eps, 4))))
 
     def _reading(self, name: str, norm: str) -> tuple[Floats, Floats]:

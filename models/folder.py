@@ -1,4 +1,4 @@
-"""A converted model on disk: a manifest, 16-bit weights and the tokenizer's graph.
+"""A converted model on disk: a manifest, 16-bit weights and the tokenizer.
 
 The model's own graph is built from these at load time, so a folder does not depend on how a release lays
 the graph out.
@@ -21,6 +21,7 @@ FORMAT = 1
 MANIFEST = "asktree.json"
 WEIGHTS = "weights.bin"
 TOKENIZER = "tokenizer.xml"
+PLAIN_TOKENIZER = "tokenizer.json"  # in its place, where no graph matches the original
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class ModelFolder:
             if not (path / name).is_file() or (path / name).stat().st_size != file["bytes"]:
                 raise ModelError(f"{path / name} is missing or cut off. Delete its folder and convert again.")
         return folder
+
+    @property
+    def adapter_name(self) -> str:
+        return self.adapter["name"] if self.adapter else "none"
 
     @cached_property
     def _weights(self) -> mmap.mmap:

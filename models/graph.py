@@ -70,6 +70,11 @@ def groups(arch: Architecture) -> list[range]:
     return [range(start, min(start + _GROUP, layers)) for start in range(0, layers, _GROUP)]
 
 
+def tap_depths(arch: Architecture) -> tuple[int, ...]:
+    """The depths at which every token's hidden state can be read. The last layer runs only on some."""
+    return tuple(group.stop for group in groups(arch)[:-1])
+
+
 def build_graph(folder: ModelFolder, layers: Layers) -> Node:
     return _Decoder(folder, layers).build()
 

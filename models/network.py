@@ -94,6 +94,12 @@ class Network:
             self._infer(Tree.chain(np.zeros(length, np.int64)), range(length), depth)
             self._folder.release_pages()
 
+    def kernels(self) -> list[str]:
+        """The implementation that the plugin chose for each linear layer, such as jit_avx2_1x1_I8."""
+        infos = (node.get_rt_info() for node in self.compiled.get_runtime_model().get_ordered_ops())
+        linear = (info for info in infos if info["layerType"].astype(str) in ("FullyConnected", "Convolution"))
+        return [info["primitiveType"].astype(str) for info in linear]
+
     def logits(self, hidden: Floats, tokens: Sequence[int]) -> NDArray[np.float64]:
         """The output head, for one row and only the tokens that are read."""
         ids = np.array(tokens, np.int64)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import mmap
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,10 @@ from asktree.tree import Ints
 Floats = NDArray[np.float32]
 
 BLANK = 0  # a slot that stays zero, for padding
+
+
+def slot_bytes(arch: Architecture, taps: Collection[int]) -> int:
+    return arch.bytes_per_token + len(taps) * arch.hidden_size * 4
 
 
 class Pool:
@@ -35,6 +39,12 @@ class Pool:
             raise ModelError(f"no memory for a cache of {capacity:,} tokens ({error}). Make it smaller.") from None
         self._stack = np.arange(capacity, 0, -1, dtype=np.int64)
         self.free = capacity
+
+    def tapped(self, slots: Ints, pooled: range, depths: Sequence[int]) -> NDArray[np.float64]:
+        """[depths, 2, hidden]: the mean state over some of a sequence's slots, then the state in its last."""
+        some, count = slots[pooled.start : pooled.stop], max(1, len(pooled))
+        taps = [self.taps[depth] for depth in depths]
+        return np.array([[tap[some].sum(axis=0, dtype=np.float64) / count, tap[slots[-1]]] for tap in taps])
 
     def take(self, count: int) -> Ints:
         if count > self.free:

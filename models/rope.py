@@ -37,7 +37,11 @@ def _kept_share(arch: Architecture, frequencies: Floats) -> Floats:
         return np.zeros_like(frequencies)
     trained = scaling.get("original_max_position_embeddings") or arch.max_position_embeddings
     if scaling["rope_type"] == "llama3":
-        turns, low, high = frequencies * trained / (2 * math.pi), scaling["low_freq_factor"], scaling["high_freq_factor"]
+        turns, low, high = (
+            frequencies * trained / (2 * math.pi),
+            scaling["low_freq_factor"],
+            scaling["high_freq_factor"],
+        )
         return np.asarray(np.clip((turns - low) / (high - low), 0, 1))
 
     def index_of(turns: float) -> float:

@@ -4,9 +4,10 @@ import errno
 import logging
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from asktree.models.adapter import NONE, Adapter
 from asktree.models.errors import ModelError
@@ -15,11 +16,21 @@ from asktree.models.source import HubSource, LocalSource, find_source
 
 log = logging.getLogger(__name__)
 
+PARTIAL = ".partial"  # ends the name of a conversion under way
+
 
 def store_path() -> Path:
     if home := os.environ.get("ASKTREE_HOME"):
         return Path(home).expanduser() / "models"
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "asktree" / "models"
+
+
+def conversion_lock(target: Path) -> BaseFileLock:
+    return FileLock(target.with_name(f".{target.name}.lock"))
+
+
+def is_converted(model: str) -> bool:
+    return (Path(model).expanduser() / MANIFEST).is_file()
 
 
 def open_model(model: str, adapter: str | None = None) -> ModelFolder:
@@ -28,13 +39,15 @@ def open_model(model: str, adapter: str | None = None) -> ModelFolder:
     `adapter` is a shipped one's name, a folder, "none", or None for the model's default.
     """
     try:
-        if (Path(model).expanduser() / MANIFEST).is_file():
+        if is_converted(model):
             return _open_converted(Path(model).expanduser(), adapter)
         source = find_source(model)
         merged = _find_adapter(adapter or source.default_adapter)
         target = store_path() / (source.key() + (f"+{merged.digest[:16]}" if merged else ""))
         if not target.exists():
-            _convert_once(source, merged, target)
+            target = _same_commit(source, merged) or _convert_once(source, merged, target)
+        with suppress(OSError):  # the store may be read-only
+            os.utime(target)  # for `asktree cache prune`
         return ModelFolder.open(target)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -56,20 +69,32 @@ def _open_converted(path: Path, adapter: str | None) -> ModelFolder:
     return folder
 
 
-def _convert_once(source: LocalSource | HubSource, adapter: Adapter | None, target: Path) -> None:
+def _same_commit(source: LocalSource | HubSource, adapter: Adapter | None) -> Path | None:
+    """A profile names a commit, which may have been converted under a branch's name."""
+    if isinstance(source, HubSource):
+        for path in sorted(store_path().glob(f"{source.key().partition('@')[0]}@*")):
+            with suppress(ModelError):
+                folder = ModelFolder.open(path)
+                merged = folder.adapter and folder.adapter["sha256"]
+                if (folder.source, merged) == (f"{source.repo}@{source.revision}", adapter and adapter.digest):
+                    return path
+    return None
+
+
+def _convert_once(source: LocalSource | HubSource, adapter: Adapter | None, target: Path) -> Path:
     from asktree.models.convert import convert  # slow to import, and a converted model never needs it
 
     target.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(target.with_name(f".{target.name}.lock"))
+    lock = conversion_lock(target)
     try:
         lock.acquire(blocking=False)
     except Timeout:
         log.info("Waiting for another process that is converting this model")
         lock.acquire()
-    partial = target.with_name(f".{target.name}.partial")
+    partial = target.with_name(f".{target.name}{PARTIAL}")
     try:
         if target.exists():
-            return
+            return target
         fetched = source.fetch()
         log.info("Converting %s (once)", fetched.name)
         shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
@@ -79,3 +104,4 @@ def _convert_once(source: LocalSource | HubSource, adapter: Adapter | None, targ
     finally:
         shutil.rmtree(partial, ignore_errors=True)
         lock.release()
+    return target

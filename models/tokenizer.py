@@ -1,19 +1,46 @@
-"""Text → token ids, through a converted openvino-tokenizers graph that knows no control tokens."""
+"""Text → token ids, through a converted tokenizer that knows no control tokens."""
 
 import threading
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import openvino as ov
 import openvino_tokenizers  # noqa: F401  (registers the tokenizer's operations)
+import tokenizers
 
 from asktree.models.errors import ModelError
+from asktree.models.folder import PLAIN_TOKENIZER, TOKENIZER
 from asktree.tree import Ints
 
 
-class Tokenizer:
+class Tokenizer(Protocol):
     """Safe to share between threads."""
+
+    def encode(self, texts: Sequence[str]) -> list[Ints]: ...
+
+
+def open_tokenizer(folder: Path) -> Tokenizer:
+    graph = folder / TOKENIZER
+    return GraphTokenizer(graph) if graph.exists() else PlainTokenizer(folder / PLAIN_TOKENIZER)
+
+
+class PlainTokenizer:
+    """The `tokenizers` library."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        except Exception as error:  # the library raises nothing narrower
+            raise ModelError(f"{path} cannot be loaded. Delete its folder and convert again.") from error
+
+    def encode(self, texts: Sequence[str]) -> list[Ints]:
+        return [np.array(found.ids, np.int64) for found in self._tokenizer.encode_batch_fast(list(texts))]
+
+
+class GraphTokenizer:
+    """An openvino-tokenizers graph."""
 
     def __init__(self, path: Path) -> None:
         settings = {"INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}

@@ -30,6 +30,11 @@ def make_answer(question: Question, probabilities: Floats) -> dict[str, Any]:
     }
 
 
+def confidence_of(answer: dict[str, Any]) -> float:
+    """Of one of our own answers. For a noul, the probability of its likelier side."""
+    return float(max(answer["noul"], 1 - answer["noul"]) if answer["type"] == "noul" else answer["confidence"])
+
+
 class Verdict(NamedTuple):
     """An answer of any type, in one form."""
 

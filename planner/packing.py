@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,53 +12,77 @@ from asktree.tree import Ints, Tree, TreeBuilder
 
 @dataclass(frozen=True)
 class Budget:
-    """What one call may hold. Attention costs tokens × keys, masked or not."""
+    """What one call may hold. `python -m benchmarks.calls` measures what these rest on."""
 
     tokens: int = 384  # new ones
-    work: int = 1 << 20  # tokens × keys; bounds the mask, and how long other requests wait
-    overhead: int = 1 << 16  # what starting another call costs, in tokens × keys
+    work: int = 1 << 21  # tokens × keys; bounds the mask, and how long other requests wait
+    overhead: int = 16  # what starting another call costs, in tokens
+
+
+class Shape(NamedTuple):
+    """What packing knows of the model."""
+
+    layers: int
+    keys_per_token: float  # attending to this many keys costs as much as one more token
+
+
+class Lane(NamedTuple):
+    """One request's probes that are still to be read, deepest first."""
+
+    probes: Iterable[Probe]
+    cached: Callable[[Ints, int], Ints]  # a sequence and a depth → the slots of its longest cached prefix
+    tenant: Hashable = None  # tenants share no new tokens
 
 
 class Piece(NamedTuple):
     """The part of a probe that one call reads."""
 
+    lane: int
     probe: Probe
     tokens: Ints  # from the probe's start
     past: Ints  # the slots of the first of them, which are cached
     path: Ints  # the nodes of the rest
+    added: int  # of those, how many no earlier piece has
     complete: bool
 
 
 class Call(NamedTuple):
     tree: Tree
+    depth: int
     pieces: list[Piece]  # only the last can be incomplete
 
 
-def pack_call(probes: Iterable[Probe], cached: Callable[[Ints], Ints], budget: Budget, max_keys: int) -> Call:
-    """Packs the next call. `cached` gives the slots of a sequence's longest cached prefix.
+def pack_call(lanes: Sequence[Lane], budget: Budget, shape: Shape, max_keys: int) -> Call:
+    """Packs the next call, which is as deep as the first probe. Each lane goes on while together is cheaper than apart.
 
     A probe that does not fit is cut. Once the call's tokens are cached, the next call goes on from there.
     Any one probe must fit in `max_keys`.
     """
     builder, pieces = TreeBuilder(), list[Piece]()
-    # Repeated questions add no tokens, yet each piece takes time and memory.
-    for probe in itertools.islice(probes, budget.tokens):
-        tokens = probe.tokens()
-        past = cached(tokens[:-1])  # the last token is read, so it has to be computed
-        growth = builder.growth(tokens[len(past) :], past)
-        nodes, keys = builder.nodes, builder.keys + growth.past
-        room = min(budget.tokens - nodes, max_keys - keys, _within_work(nodes, keys, budget.work))
-        taken = min(growth.nodes, room if pieces else max(room, 1))
-        length = len(tokens) - growth.nodes + taken
-        if pieces:
-            together, apart = (nodes + taken) * (keys + taken), nodes * builder.keys + taken * length
-            if room < min(1, growth.nodes) or together - apart > budget.overhead:
+    depth = next(iter(lanes[0].probes)).prompt.depth(shape.layers)
+    for number, lane in enumerate(lanes):
+        # Repeated questions add no tokens, yet each piece takes time and memory.
+        for probe in itertools.islice(lane.probes, budget.tokens - len(pieces)):
+            if (needed := probe.prompt.depth(shape.layers)) > depth:
                 break
-        path = builder.add(tokens[len(past) : length], past)
-        pieces.append(Piece(probe, tokens[:length], past, path, length == len(tokens)))
-        if length < len(tokens):
-            break
-    return Call(builder.build(), pieces)
+            tokens = probe.tokens()
+            past = lane.cached(tokens[:-1], depth)  # the last token is read, so it has to be computed
+            growth = builder.growth(tokens[len(past) :], past, lane.tenant)
+            nodes, keys = builder.nodes, builder.keys + growth.past
+            room = min(budget.tokens - nodes, max_keys - keys, _within_work(nodes, keys, budget.work))
+            taken = min(growth.nodes, room if pieces else max(room, 1))
+            length = len(tokens) - growth.nodes + taken
+            if pieces:
+                # At worst, every token pays for every key.
+                masked = (nodes + taken) * (keys + taken) - nodes * builder.keys - taken * length
+                waste = masked / shape.keys_per_token + growth.nodes * (1 - needed / depth)
+                if room < min(1, growth.nodes) or waste > budget.overhead:
+                    break
+            path = builder.add(tokens[len(past) : length], past, lane.tenant)
+            pieces.append(Piece(number, probe, tokens[:length], past, path, taken, length == len(tokens)))
+            if length < len(tokens):
+                return Call(builder.build(), depth, pieces)
+    return Call(builder.build(), depth, pieces)
 
 
 def _within_work(nodes: int, keys: int, work: int) -> int:

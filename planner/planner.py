@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from asktree.planner import wording
+from asktree.planner.fits import Fit, Layout
 from asktree.planner.forks import Replies
-from asktree.planner.prompts import Prompt
+from asktree.planner.prompts import NO_REPLIES, Prompt, Tap
 from asktree.planner.questions import Content, Question
-from asktree.planner.readout import Reading
+from asktree.planner.readout import FittedReading, Reading
 from asktree.planner.recipe import Recipe
 from asktree.tree import Ints
 
@@ -32,18 +33,22 @@ class Planner:
     def encode_state(self, state: Content) -> Ints:
         return self._encode([wording.as_text(state)])[0]
 
+    def is_short(self, state: Ints) -> bool:
+        return len(state) <= self.recipe.short_state
+
+    def is_long(self, question: Question) -> bool:
+        return len(self._encode_question(question)) >= self.recipe.long_question
+
     def plan(self, state: Ints, question: Question) -> Reading:
-        if self.recipe.opaque_per_option and (texts := wording.word_by_description(question)):
+        hint = self.recipe.yes_no_hint
+        if self.recipe.opaque_per_option and (texts := wording.word_by_description(question, hint)):
             asked, *options = self._encode(texts)
             lead = (self.starts[0], state, self._to_question, asked)
             prompts = tuple(Prompt((*lead, option, self._turn, self._cue), self._yes_no) for option in options)
             return Reading(question, prompts, per_option=True)
-        words = wording.word_question(question)
+        words = wording.word_question(question, hint)
         (asked,) = self._encode([words.question])
-        if len(asked) >= self.recipe.long_question and len(state) <= self.recipe.short_state:
-            stem = (self.starts[1], asked, self._to_state, state, self._turn)
-        else:
-            stem = (self.starts[0], state, self._to_question, asked, self._turn)
+        stem = self._stem(state, asked, len(asked) >= self.recipe.long_question and self.is_short(state))
         temperature = self.recipe.temperatures[question.type]  # a per-option reading is unsure enough without
         if question.type == "noul":
             return Reading(question, (Prompt((*stem, self._cue), self._yes_no),), False, temperature)
@@ -52,3 +57,31 @@ class Planner:
             return Reading(question, tuple(Prompt((*stem, own), self._yes_no) for own in cues), per_option=True)
         replies = Replies.of(self._encode([f" {label}" for label in words.labels]), self._end)
         return Reading(question, (Prompt((*stem, self._cue), replies),), False, temperature)
+
+    def plan_fitted(self, state: Ints, question: Question, fit: Fit) -> FittedReading:
+        rule = fit.rule if self.is_short(state) else fit.long_rule
+        ordinary = self.plan(state, fit.question) if rule is None or rule.reads_logits else None
+        head = rule.head if rule else None
+        tapped = self.plan_tap(state, fit.question, head.layout, (head.depth,), ordinary) if head else None
+        return FittedReading(question, fit, rule, ordinary, tapped)
+
+    def plan_tap(
+        self, state: Ints, question: Question, layout: Layout, depths: tuple[int, ...], beside: Reading | None
+    ) -> Prompt:
+        """The prompt that a head reads. It takes over the question's tokens from `beside`, so that they count once."""
+        if layout == "state":
+            parts: tuple[Ints, ...] = (self.starts[0], state, self._to_question)
+        else:
+            asked, known = self._encode_question(question), beside.prompts[0].parts if beside else ()
+            asked = next((part for part in known if part is not state and np.array_equal(part, asked)), asked)
+            parts = (*self._stem(state, asked, layout == "question-state"), self._cue)
+        start = sum(map(len, parts[: 3 if layout == "question-state" else 1]))
+        return Prompt(parts, NO_REPLIES, Tap(depths, range(start, start + len(state))))
+
+    def _encode_question(self, question: Question) -> Ints:
+        return self._encode([wording.word_question(question, self.recipe.yes_no_hint).question])[0]
+
+    def _stem(self, state: Ints, asked: Ints, question_first: bool) -> tuple[Ints, ...]:
+        if question_first:
+            return self.starts[1], asked, self._to_state, state, self._turn
+        return self.starts[0], state, self._to_question, asked, self._turn

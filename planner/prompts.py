@@ -7,6 +7,17 @@ import numpy as np
 from asktree.planner.forks import Fork, Replies
 from asktree.tree import Ints
 
+_AT_THE_END = Fork(np.empty(0, np.int64), (), ())
+NO_REPLIES = Replies((), np.empty(0), 0)
+
+
+@dataclass(frozen=True)
+class Tap:
+    """Reads hidden states in place of logits: [depths, 2, hidden], the mean over the state, then the last token."""
+
+    depths: tuple[int, ...]  # layers
+    state: range  # the state's positions
+
 
 @dataclass(frozen=True, eq=False)
 class Prompt:
@@ -14,19 +25,24 @@ class Prompt:
 
     parts: tuple[Ints, ...]  # the fixed start, then the state or the question, then the rest
     replies: Replies
+    tap: Tap | None = None
 
     @property
     def length(self) -> int:
         """Of its longest probe."""
         return sum(map(len, self.parts)) + max((len(fork.path) for fork in self.replies.forks), default=0)
 
+    def depth(self, layers: int) -> int:
+        """How many of a model's layers it needs."""
+        return max(self.tap.depths) if self.tap else layers
+
     def probes(self) -> list["Probe"]:
-        return [Probe(self, fork) for fork in self.replies.forks]
+        return [Probe(self, fork) for fork in ([_AT_THE_END] if self.tap else self.replies.forks)]
 
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """A prompt continued up to one fork. The logits at its last token are read."""
+    """A prompt continued up to one fork. The logits at its last token are read, or else the prompt's tap."""
 
     prompt: Prompt
     fork: Fork

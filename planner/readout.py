@@ -1,14 +1,18 @@
-"""The logits of a question's prompts → its probabilities."""
+"""What a question's prompts gave → its probabilities."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from asktree.planner.answers import confidence_of, make_answer
 from asktree.planner.chain import Floats, Step, Temperature, monotone_levels, normalise, run_chain
+from asktree.planner.fits import Fit, Rule
 from asktree.planner.prompts import Prompt
 from asktree.planner.questions import Question
+
+Results = Mapping[Prompt, Sequence[Floats]]  # for each of a prompt's probes: its candidates' logits, or its tap
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,19 +24,50 @@ class Reading:
     per_option: bool  # for a score, there is a prompt for each level but the lowest: "this or higher?"
     temperature: float = 1.0
 
-    def probabilities(self, logits: Iterator[Floats], steps: Sequence[Step]) -> Floats:
-        """Takes from `logits` one array for each of its probes."""
-        replies = [
-            prompt.replies.log_probabilities(list(itertools.islice(logits, len(prompt.replies.forks))))
-            for prompt in self.prompts
-        ]
-        first: list[Step] = [Temperature(self.temperature)]
+    def log_probabilities(self, results: Results) -> Floats:
+        replies = [prompt.replies.log_probabilities(results[prompt]) for prompt in self.prompts]
+        first: Step = Temperature(self.temperature)
         if not self.per_option:
             scores = replies[0]
         elif self.question.type == "score":
-            scores, first = np.array([0.0, *(yes for _, yes in replies)]), [monotone_levels]
+            scores, first = np.array([0.0, *(yes for _, yes in replies)]), monotone_levels
         else:
             # Given that exactly one option is right, each one's probability is proportional to its odds.
             scores = np.array([yes - no for no, yes in replies])
-        chain = [*first, normalise, *(step for own in steps for step in (own, normalise))]
-        return np.exp(run_chain(chain, scores, self.question))
+        return run_chain([first, normalise], scores, self.question)
+
+    def answer(self, results: Results, steps: Sequence[Step]) -> dict[str, Any]:
+        return _answer(self.question, self.log_probabilities(results), steps)
+
+
+@dataclass(frozen=True, eq=False)
+class FittedReading:
+    """A fitted question is read by its head's prompt, its ordinary ones, or both."""
+
+    question: Question  # as it was asked; the rest follows the fit's order of outcomes
+    fit: Fit
+    rule: Rule | None
+    ordinary: Reading | None
+    tapped: Prompt | None
+
+    @property
+    def prompts(self) -> tuple[Prompt, ...]:
+        return (self.ordinary.prompts if self.ordinary else ()) + ((self.tapped,) if self.tapped else ())
+
+    def answer(self, results: Results, steps: Sequence[Step]) -> dict[str, Any]:
+        scores = self.ordinary.log_probabilities(results)[None] if self.ordinary else None
+        if self.rule:
+            scores = self.rule.log_probabilities(scores, results[self.tapped][0] if self.tapped else None)
+        assert scores is not None
+        by_outcome = dict(zip(self.fit.question.criteria, scores[0], strict=True))
+        answer = _answer(self.question, np.array([by_outcome[outcome] for outcome in self.question.criteria]), steps)
+        if self.rule:
+            answer["x_fitted"] = True
+        if self.fit.abstain_below is not None and confidence_of(answer) < self.fit.abstain_below:
+            answer["x_abstain"] = True
+        return answer
+
+
+def _answer(question: Question, log_probabilities: Floats, steps: Sequence[Step]) -> dict[str, Any]:
+    chain = [step for own in steps for step in (own, normalise)]
+    return make_answer(question, np.exp(run_chain(chain, log_probabilities, question)))

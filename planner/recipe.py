@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from asktree.planner.questions import QuestionType
+from asktree.planner.wording import VERSION
 
 
 @dataclass(frozen=True)
@@ -11,7 +12,9 @@ class Recipe:
     """Whatever changes a prompt's tokens or an answer's numbers, here or in wording.py, needs a new name."""
 
     name: str
+    wording: int  # the version of wording.py's texts, which are code
     system: str
+    yes_no_hint: str  # five tokens for each question, which a trained model does without
     long_question: int  # tokens; from here on a question goes before a short state, and is cached across states
     short_state: int  # tokens
     opaque_per_option: bool  # a choice of mostly opaque names is asked one description at a time
@@ -20,12 +23,20 @@ class Recipe:
 
 ADAPTED = Recipe(
     name="adapted-1",
+    wording=VERSION,
     system="You read a text and answer a question about it. Reply with exactly one of the allowed answers.",
-    long_question=96,
+    yes_no_hint="",
+    long_question=48,
     short_state=128,
     opaque_per_option=True,
     temperatures={"choice": 2.4, "noul": 3.5, "score": 3.9},  # from training/calibrate.py
 )
 
 # Without an adapter, a model is still more sure of itself.
-PLAIN = replace(ADAPTED, name="plain-1", temperatures={"choice": 2.8, "noul": 5.0, "score": 5.0})
+PLAIN = replace(
+    ADAPTED,
+    name="plain-1",
+    yes_no_hint="Answer yes or no.",
+    long_question=96,
+    temperatures={"choice": 2.8, "noul": 5.0, "score": 5.0},
+)

@@ -1,4 +1,7 @@
-"""A state and a question → the words of a prompt. A change here needs a new recipe, and a new adapter."""
+"""A state and a question → the words of a prompt.
+
+Adapters were trained and profiles were fitted on these words. Other words need a new VERSION, beside this one.
+"""
 
 import json
 import re
@@ -6,13 +9,14 @@ from typing import NamedTuple
 
 from asktree.planner.questions import Content, Question
 
+VERSION = 1
+
 STATE_LEAD = "Text:\n"
 QUESTION_LEAD = "Question:"
 GAP = "\n\n"
 CUE = "Answer:"  # starts the reply
 YES_NO = ("no", "yes")
 
-_YES_OR_NO = "Answer yes or no."
 _NO_INSTRUCTIONS = {
     "noul": "Does the text meet the criteria?",
     "choice": "Which option fits the text best?",
@@ -32,11 +36,12 @@ def as_text(content: Content | None) -> str:
     return "" if content is None else content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
 
 
-def word_question(question: Question) -> Words:
+def word_question(question: Question, hint: str) -> Words:
+    """`hint` ends a yes/no question."""
     asked, texts = _instructions(question), _descriptions(question)
     if question.type == "noul":
         rules = [f"\n{word} if: {texts[key]}" for word, key in (("Yes", "true"), ("No", "false")) if texts[key]]
-        return Words(asked + "".join(rules) + ("\n" if rules else " ") + _YES_OR_NO, list(YES_NO))
+        return Words(asked + "".join(rules) + (hint and ("\n" if rules else " ") + hint), list(YES_NO))
     if question.type == "score":
         labels = [text or '""' for text in texts.values()]
         return Words(asked + "\nOptions, lowest first:" + "".join(f"\n- {label}" for label in labels), labels)
@@ -53,17 +58,17 @@ def option_cues(question: Question, labels: list[str]) -> list[str]:
     return [f'Is it "{label}"? {CUE}' for label in labels]
 
 
-def word_by_description(question: Question) -> list[str] | None:
+def word_by_description(question: Question, hint: str) -> list[str] | None:
     """For a choice whose names are mostly opaque: its instructions, then a yes/no question for each option.
 
     Replies fork at their first words, and a description's first word says little about it.
     """
-    texts = _descriptions(question)
+    texts = _descriptions(question) if question.type == "choice" else {}
     opaque = [name for name, text in texts.items() if text and _OPAQUE.fullmatch(name)]
-    if question.type != "choice" or len(opaque) <= max(1, len(texts) / 2):
+    if len(opaque) <= max(1, len(texts) / 2):
         return None
     lines = [_option(name, text)[1] for name, text in texts.items()]
-    return [f"{_instructions(question)} Is the answer:", *(f" {line}? {_YES_OR_NO}" for line in lines)]
+    return [f"{_instructions(question)} Is the answer:", *(f" {line}? {hint}".rstrip() for line in lines)]
 
 
 def _instructions(question: Question) -> str:

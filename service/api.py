@@ -2,9 +2,9 @@
 
 import json
 import os
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from asktree.engine import Engine
@@ -12,9 +12,13 @@ from asktree.errors import RequestError
 from asktree.parsing import parse_json
 from asktree.planner.chain import Step
 from asktree.planner.questions import Content
-from asktree.schema import validate_request
-from asktree.settings import DEFAULT_MODEL, Precision, Readout, Settings
+from asktree.profiles import read_profile
+from asktree.schema import Request, validate_request
+from asktree.settings import Device, Precision, Readout, Settings
 from asktree.stats import Stats
+
+PathLike = str | os.PathLike[str]
+Questions = Mapping[str, Mapping[str, Any]]
 
 
 class Decider:
@@ -22,7 +26,6 @@ class Decider:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._lock = threading.Lock()
 
     @property
     def name(self) -> str:
@@ -30,7 +33,7 @@ class Decider:
 
     @property
     def fingerprint(self) -> str:
-        """Changes whenever weights, adapter, recipe, readout or precision do. It does not cover your own `steps`."""
+        """Changes whenever weights, adapter, recipe, readout, precision or profiles do. It does not cover `steps`."""
         return self._engine.fingerprint
 
     @property
@@ -38,27 +41,46 @@ class Decider:
         """A copy of the counters as they are now."""
         return replace(self._engine.stats)
 
-    def decide(self, state: Content, questions: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    def decide(self, state: Content, questions: Questions) -> dict[str, Any]:
         """Returns what `POST /v1/systemone` would: `model`, `answers` by question id, and `usage`.
 
         Raises RequestError for a malformed request or one over a limit, and InferenceError if a call fails.
         """
-        try:
-            body = json.dumps({"state": state, "questions": questions}, allow_nan=False, default=_as_dict)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise RequestError(f"the request cannot be written as JSON: {error}.") from None
-        request = validate_request(parse_json(body.encode()), model_optional=True)
-        with self._lock:
-            return self._engine.answer(request)
+        return self._engine.answer(_request(state, questions))
+
+    def decide_many(self, states: Iterable[Content], questions: Questions) -> Iterator[dict[str, Any]]:
+        """What `decide` returns for each state, lazily and in order. Short states share calls, which is faster.
+
+        It reads at most 65 states ahead. A state's error is raised in its place, after all earlier results.
+        """
+        if isinstance(states, str | bytes | Mapping):
+            raise TypeError(f"states must be an iterable of states, not one {type(states).__name__}. Use decide.")
+        _request("", questions)  # their faults are raised now, rather than at the first result
+        return self._decide_many(iter(states), questions)
+
+    def _decide_many(self, states: Iterator[Content], questions: Questions) -> Iterator[dict[str, Any]]:
+        def checked(state: Content) -> Request | RequestError:
+            try:
+                return _request(state, questions)
+            except RequestError as error:
+                return error
+
+        for index, outcome in enumerate(self._engine.answer_many(map(checked, states))):
+            if isinstance(outcome, Exception):
+                outcome.add_note(f"This is for the state at index {index}.")
+                raise outcome
+            yield outcome
 
 
 def load(
-    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    model: PathLike | None = None,
     *,
-    adapter: str | os.PathLike[str] | None = None,
+    adapter: PathLike | None = None,
+    profile: PathLike | Sequence[PathLike] | None = None,
     threads: int | None = None,
-    readout: Readout = "names",
-    precision: Precision = "exact",
+    device: Device = "CPU",
+    readout: Readout | None = None,
+    precision: Precision | None = None,
     ctx: int | None = None,
     max_request_tokens: int = Settings.max_request_tokens,
     cache_bytes: int | None = None,
@@ -66,12 +88,16 @@ def load(
 ) -> Decider:
     """Loads a hub id (`owner/name[@revision]`) or a folder, downloading and converting it the first time.
 
-    The arguments match the flags of `asktree serve`. `steps` end the readout chain. Raises ModelError.
+    The arguments match the flags of `asktree serve`, and None leaves one to the profile or the default.
+    `steps` end the readout chain. Raises ModelError.
     """
+    paths = [profile] if isinstance(profile, str | os.PathLike) else profile or []
     settings = Settings(
-        os.fspath(model),
+        None if model is None else os.fspath(model),
         adapter=None if adapter is None else os.fspath(adapter),
+        profiles=tuple(read_profile(Path(path)) for path in paths),
         threads=threads,
+        device=device,
         readout=readout,
         precision=precision,
         ctx=ctx,
@@ -79,6 +105,14 @@ def load(
         cache_bytes=cache_bytes,
     )
     return Decider(Engine(settings, steps))
+
+
+def _request(state: Content, questions: Questions) -> Request:
+    try:
+        body = json.dumps({"state": state, "questions": questions}, allow_nan=False, default=_as_dict)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise RequestError(f"the request cannot be written as JSON: {error}.") from None
+    return validate_request(parse_json(body.encode()), model_optional=True)
 
 
 def _as_dict(value: object) -> dict[Any, Any]:

@@ -1,39 +1,47 @@
 """A request on its way through the engine."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from asktree.models.cache import Reader, Segment
 from asktree.planner.chain import Floats
 from asktree.planner.prompts import Probe, Prompt
-from asktree.planner.readout import Reading
+from asktree.planner.readout import FittedReading, Reading
 from asktree.tree import Ints
 
 
 @dataclass(eq=False)
 class Job:
-    readings: dict[str, Reading]  # by question id
+    prompts: Sequence[Prompt]
     state: Ints
-    reader: Reader
-    input_tokens: int
-    cost: float = 0.0  # estimated work left, in tokens without a past
+    reader: Reader  # at the model's full depth
+    readings: dict[str, Reading | FittedReading] = field(default_factory=dict)  # by question id
+    input_tokens: int = 0
+    tokens: int = 0  # estimated to be left to compute
+    cost: float = 0.0  # that work, in tokens at full depth without a past
     state_cost: float = 0.0  # the part of that which goes into the shared start
     computed: int = 0  # tokens
     seconds: float = 0.0  # in calls
+    solo: bool = False  # a shared call failed, so it shares no other
     held: Segment | None = None  # keeps the prefix that the next call goes on from
-    logits: list[Floats] = field(default_factory=list)  # of the probes read so far, in order
-    prompts: list[Prompt] = field(init=False)
+    found: dict[Probe, int] = field(default_factory=dict)  # tokens that were cached when each was first packed
+    results: dict[Prompt, list[Floats]] = field(init=False)  # of the probes read so far
     pending: deque[Probe] = field(init=False)
     longest: int = field(init=False)  # the most slots that one probe needs
     shared: int = field(init=False)  # of those, the fixed start and the state, if every prompt begins with them
 
     def __post_init__(self) -> None:
-        self.prompts = [prompt for reading in self.readings.values() for prompt in reading.prompts]
-        self.pending = deque(probe for prompt in self.prompts for probe in prompt.probes())
-        self.longest = max((prompt.length for prompt in self.prompts), default=0)
+        # What a deep call caches serves a shallow one too, but not the other way round.
+        deepest_first = sorted(self.prompts, key=lambda prompt: -prompt.depth(self.reader.depth))
+        self.results = {prompt: [] for prompt in self.prompts}
+        self.pending = deque(probe for prompt in deepest_first for probe in prompt.probes())
+        self.longest = max(prompt.length for prompt in self.prompts)
         state_first = all(prompt.parts[1] is self.state for prompt in self.prompts)
         self.shared = len(self.prompts[0].parts[0]) + len(self.state) if state_first else 0
+
+    def reader_at(self, depth: int) -> Reader:
+        return self.reader if depth == self.reader.depth else replace(self.reader, depth=depth)
 
 
 def total_cost(jobs: Iterable[Job]) -> float:

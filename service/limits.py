@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from asktree.errors import RequestError
+from asktree.planner.matching import Fits
 from asktree.planner.planner import Planner
 from asktree.planner.prompts import TokenCounter
-from asktree.planner.readout import Reading
+from asktree.planner.readout import FittedReading, Reading
 from asktree.schema import Request
 from asktree.tree import Ints
 
@@ -24,7 +25,9 @@ class TokenLimits:
     request: int
 
 
-def plan_request(planner: Planner, request: Request, limits: TokenLimits) -> tuple[Ints, dict[str, Reading], int]:
+def plan_request(
+    planner: Planner, fits: Fits, request: Request, limits: TokenLimits
+) -> tuple[Ints, dict[str, Reading | FittedReading], int]:
     """Returns the state's tokens, how to read each question, and the request's input tokens."""
     loc: tuple[str, ...] = ("state",)
     characters = 0
@@ -46,11 +49,13 @@ def plan_request(planner: Planner, request: Request, limits: TokenLimits) -> tup
     check_text(request.state, "the state has {} characters")
     state = planner.encode_state(request.state)
     check(len(state), limits.ctx, "the state has {} tokens", _SHORTEN)
-    readings, counter, total = {}, TokenCounter(), 0
+    readings: dict[str, Reading | FittedReading] = {}
+    counter, total = TokenCounter(), 0
     for name, question in request.questions.items():
         loc = ("questions", name)
         check_text([question.instructions, question.criteria], "{} characters")
-        reading = readings[name] = planner.plan(state, question)
+        fit = fits.find(question)
+        reading = readings[name] = planner.plan_fitted(state, question, fit) if fit else planner.plan(state, question)
         size = max(prompt.length - len(prompt.parts[0]) for prompt in reading.prompts)
         check(size, limits.ctx, "{} tokens with the state", _SHORTEN)
         total += sum(map(counter.add, reading.prompts))

@@ -154,6 +154,10 @@ def validate_request(value: Any, model_optional: bool = False) -> Request:
     return Request(request.model, request.state, questions)
 
 
+def make_request(state: Any, questions: Any) -> Request:
+    return validate_request({"state": state, "questions": questions}, model_optional=True)
+
+
 def _explain(error: ErrorDetails) -> RequestError:
     kind, loc = error["type"], error["loc"]
     if loc == ("questions", "", "[key]"):

@@ -1,28 +1,35 @@
 """How an engine is set up. The Python API's arguments and the command line's flags both end here."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
+
+if TYPE_CHECKING:
+    from asktree.profiles import Profile
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 DEFAULT_CTX = 8192
 DEFAULT_CACHE_BYTES = 512 << 20
 
 Readout = Literal["names", "per-option"]
-Precision = Literal["exact"]
+Precision = Literal["exact", "fast"]
+Device = Literal["CPU", "GPU", "AUTO"]
 READOUTS: tuple[Readout, ...] = get_args(Readout)
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+DEVICES: tuple[Device, ...] = get_args(Device)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """None leaves a setting to the model and the machine."""
+    """None leaves a setting to the profiles, or else to the defaults for the model and the machine."""
 
-    model: str = DEFAULT_MODEL
+    model: str | None = None
     adapter: str | None = None
+    profiles: tuple["Profile", ...] = ()
     name: str | None = None
     threads: int | None = None
-    readout: Readout = "names"
-    precision: Precision = "exact"
+    device: Device = "CPU"
+    readout: Readout | None = None
+    precision: Precision | None = None
     ctx: int | None = None  # tokens of the state plus any one question
     max_request_tokens: int = 131_072
     batch_tokens: int = 384  # new tokens in one call
@@ -32,8 +39,8 @@ class Settings:
     state_cache_tokens: int | None = None
 
     def __post_init__(self) -> None:
-        for name, allowed in (("readout", READOUTS), ("precision", PRECISIONS)):
-            if getattr(self, name) not in allowed:
+        for name, allowed in (("readout", READOUTS), ("precision", PRECISIONS), ("device", DEVICES)):
+            if getattr(self, name) not in (*allowed, getattr(Settings, name)):
                 raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, not {getattr(self, name)!r}")
         least = dict.fromkeys(["threads", "ctx", "max_request_tokens", "batch_tokens"], 1)
         least |= dict.fromkeys(["warmup", "cache_bytes", "state_cache", "state_cache_tokens"], 0)

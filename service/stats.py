@@ -14,7 +14,10 @@ class Stats:
 
     requests: int = _figure("counter", "Requests answered.")
     questions: int = _figure("counter", "Questions answered.")
+    fitted_answers: int = _figure("counter", "Of those, the ones that a profile's fit answered.")
+    fit_near_misses: int = _figure("counter", "Questions that resemble a fitted one, yet differ and so got no fit.")
     calls: int = _figure("counter", "Calls of the model.")
+    shared_calls: int = _figure("counter", "Calls that served several requests.")
     failed_calls: int = _figure("counter", "Calls that failed.")
     inference_seconds: float = _figure("counter", "Time spent in calls.")
     tokens_asked: int = _figure("counter", "Input tokens of the requests answered.")

@@ -47,3 +47,12 @@ def wait_until(condition):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
     return result
+
+
+def poisoned(engine, text, poison=float("nan")):
+    """The model now gives NaN or infinity for this one-token text."""
+    (token,) = engine.tokenizer.encode([text])[0]
+    network = engine.runner.network
+    network._embeddings = network._embeddings.copy()
+    network._embeddings[token] = poison
+    return engine

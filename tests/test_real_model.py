@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import tokenizers
 
-from asktree.checks.oracle import make_request
-from asktree.checks.samples import MIXED, STATE
 from asktree.engine import Engine
 from asktree.models.adapter import SHIPPED
 from asktree.models.source import find_source
+from asktree.samples import MIXED, STATE
+from asktree.schema import make_request
 from asktree.settings import DEFAULT_MODEL, Settings
 from tests.helpers import ROOT, asktree, choice, python, score
 from tests.tiny import reference_model, reference_output
@@ -37,12 +37,12 @@ def ask(engine, state, question):
 def test_probabilities_agree_with_transformers_and_peft(real, checkpoint):
     import peft
 
-    reference = peft.PeftModel.from_pretrained(reference_model(checkpoint), SHIPPED / real.folder.adapter["name"])
+    reference = peft.PeftModel.from_pretrained(reference_model(checkpoint), SHIPPED / real.folder.adapter_name)
     job = real.prepare(make_request(STATE, MIXED))
     probes = list(job.pending)
-    real.step(job)
-    real.release(job)
-    for probe, ours in zip(probes, job.logits, strict=True):
+    real.runner.step(job)
+    real.runner.release(job)
+    for probe, ours in zip(probes, (own for prompt in job.prompts for own in job.results[prompt]), strict=True):
         theirs = reference_output(reference, probe.tokens()).logits[0, -1, list(probe.fork.candidates)].softmax(0)
         assert np.exp(ours) / np.exp(ours).sum() == pytest.approx(theirs.numpy(), abs=1e-3)
 

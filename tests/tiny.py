@@ -1,12 +1,12 @@
 """Tiny random-weight checkpoints, written by `transformers` itself, with a tokenizer and a chat template."""
 
+import copy
 import json
 
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from asktree.checks.samples import MIXED, STATE, log_text
+from asktree.samples import MIXED, STATE, log_text
 
-ARCHITECTURES = ("granite", "granitemoehybrid", "llama")
 CONTROL = ["<|end|>", "<|turn|>"]
 TEMPLATE = (
     "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}"
@@ -15,47 +15,69 @@ TEMPLATE = (
 VOCABULARY = 600
 
 
-def write_checkpoint(folder, model_type="llama", shard_size="1GB"):
+def _rope(kind, **numbers):
+    return {"rope_type": kind, "rope_theta": 5000.0, **numbers}
+
+
+_GRANITE = {
+    "tie_word_embeddings": True,
+    "attention_multiplier": 0.4,
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 2.0,
+}
+ARCHITECTURES = {
+    "granite": _GRANITE,
+    "granitemoehybrid": {
+        **_GRANITE,
+        "layer_types": ["attention"] * 6,
+        "num_local_experts": 0,
+        "num_experts_per_tok": 0,
+        "shared_intermediate_size": 80,
+        "position_embedding_type": "rope",
+    },
+    "llama": {"tie_word_embeddings": False},
+    "llama 3": {
+        "model_type": "llama",
+        "tie_word_embeddings": True,
+        "rope_parameters": _rope(
+            "llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, original_max_position_embeddings=256
+        ),
+    },
+    "llama with biases": {
+        "model_type": "llama",
+        "attention_bias": True,
+        "mlp_bias": True,
+        "rope_parameters": _rope("linear", factor=2.0),
+    },
+    "mistral": {"sliding_window": None, "head_dim": 24},
+    "qwen2": {"rope_parameters": _rope("yarn", factor=4.0, original_max_position_embeddings=4096)},
+    "qwen3": {"head_dim": 32, "tie_word_embeddings": True},
+}
+
+
+def write_checkpoint(folder, architecture="llama", shard_size="1GB"):
     import torch
     import transformers
 
-    granite = {
-        "attention_multiplier": 0.4,
-        "embedding_multiplier": 3.0,
-        "residual_multiplier": 0.6,
-        "logits_scaling": 2.0,
+    common = {
+        "model_type": architecture,
+        "vocab_size": VOCABULARY,
+        "hidden_size": 64,
+        "intermediate_size": 96,
+        "num_hidden_layers": 6,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 16384,
+        "rope_parameters": _rope("default"),
+        "rms_norm_eps": 1e-5,
     }
-    own = {
-        "llama": {"tie_word_embeddings": False},
-        "granite": {"tie_word_embeddings": True, **granite},
-        "granitemoehybrid": {
-            "tie_word_embeddings": True,
-            "layer_types": ["attention"] * 6,
-            "num_local_experts": 0,
-            "num_experts_per_tok": 0,
-            "shared_intermediate_size": 80,
-            "position_embedding_type": "rope",
-            **granite,
-        },
-    }[model_type]
-    config = transformers.AutoConfig.for_model(
-        model_type,
-        vocab_size=VOCABULARY,
-        hidden_size=64,
-        intermediate_size=96,
-        num_hidden_layers=6,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-        max_position_embeddings=16384,
-        rope_parameters={"rope_type": "default", "rope_theta": 5000.0},
-        rms_norm_eps=1e-5,
-        **own,
-    )
+    config = transformers.AutoConfig.for_model(**copy.deepcopy(common | ARCHITECTURES[architecture]))
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config)
     with torch.no_grad():
-        for weight in model.parameters():
-            weight.normal_(*((1.0, 0.2) if weight.ndim == 1 else (0.0, 0.1)))
+        for name, weight in model.named_parameters():
+            weight.normal_(*((1.0, 0.2) if "norm" in name else (0.0, 0.1)))
     model.to(torch.bfloat16).save_pretrained(folder, max_shard_size=shard_size)
 
     tokenizer = Tokenizer(models.BPE())

@@ -12,9 +12,10 @@ import numpy as np
 from asktree.cli.flags import add_model_flags, engine_settings
 from asktree.engine import Engine
 from asktree.files.rows import read_request_rows
-from asktree.planner.answers import read_answer
+from asktree.job import Job
 from asktree.planner.chain import Floats, log_softmax
 from asktree.planner.questions import QuestionType
+from asktree.planner.readout import Reading
 from asktree.table import format_table
 
 _TEMPERATURES = np.arange(0.5, 10, 0.1)
@@ -34,13 +35,15 @@ def main() -> None:
     table = []
     for path in args.files:
         rows, seen = list(read_request_rows(path)), []
-        for row in random.Random(0).sample(rows, min(args.rows, len(rows))):
-            answers = engine.answer(row.request)["answers"]
-            for name, question in row.request.questions.items():
-                probabilities = list(read_answer(answers, name, question).probabilities.values())
-                raw = np.log(probabilities) * engine.planner.recipe.temperatures[question.type]
-                seen.append((raw, list(question.criteria).index(row.labels[name])))
-                by_type[question.type].append(seen[-1])
+        rows = random.Random(0).sample(rows, min(args.rows, len(rows)))
+        for row, job in zip(rows, engine.run_many(engine.prepare(row.request) for row in rows), strict=True):
+            assert isinstance(job, Job), job
+            for name, reading in job.readings.items():
+                assert isinstance(reading, Reading)
+                raw = replace(reading, temperature=1.0).log_probabilities(job.results)
+                seen.append((raw, list(reading.question.criteria).index(row.labels[name])))
+                if not reading.per_option:  # those take no temperature
+                    by_type[reading.question.type].append(seen[-1])
         table.append(_summary(path.stem, seen))
     table += [_summary(f"all of type {kind}", seen) for kind, seen in by_type.items()]
     print(format_table(["set", "answers", "accuracy", "best temperature", "log loss"], table))

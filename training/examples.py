@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asktree.models.chat import ChatFormat
-from asktree.models.folder import TOKENIZER, ModelFolder
-from asktree.models.tokenizer import Tokenizer
+from asktree.models.folder import ModelFolder
+from asktree.models.tokenizer import open_tokenizer
 from asktree.planner.chain import Floats
 from asktree.planner.planner import Planner
 from asktree.planner.prompts import Prompt
@@ -36,7 +36,7 @@ class Example(NamedTuple):
 
 class ExampleMaker:
     def __init__(self, folder: ModelFolder) -> None:
-        tokenizer = Tokenizer(folder.path / TOKENIZER)
+        tokenizer = open_tokenizer(folder.path)
         frame = ChatFormat(folder, tokenizer).frame
         # Questions near the recipe's threshold are seen in both layouts, and opaque names in lists.
         self._planners = {

@@ -1,5 +1,6 @@
 """Growing a prefix tree one sequence at a time."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,14 +19,15 @@ class TreeBuilder:
     """Merges sequences by their common starts.
 
     A sequence is its new `tokens` behind a `past`: the slots of its earlier tokens, in order. A slot belongs
-    to one prefix, so two pasts that end in the same slot are the same past.
+    to one prefix, so two pasts that end in the same slot are the same past. Sequences of different
+    owners share no node.
     """
 
     def __init__(self) -> None:
         self._tokens: list[int] = []
         self._parents: list[int] = []
         self._positions: list[int] = []
-        self._children: dict[tuple[int, int], int] = {}  # (parent or anchor, token) → node
+        self._children: dict[tuple[Hashable, int, int], int] = {}  # (owner, parent or anchor, token) → node
         self._past = NO_PAST
         self._columns: dict[int, Ints] = {}  # anchor → indices into _past
         self._behind: dict[int, Ints] = {}
@@ -38,19 +40,19 @@ class TreeBuilder:
     def keys(self) -> int:
         return len(self._past) + len(self._tokens)
 
-    def growth(self, tokens: Ints, past: Ints = NO_PAST) -> Growth:
+    def growth(self, tokens: Ints, past: Ints = NO_PAST, owner: Hashable = None) -> Growth:
         """Measures a sequence without adding it."""
         node = _anchor(past)
         unseen = 0 if node in self._columns else int(np.isin(past, self._past, invert=True).sum())
         shared = 0
         for token in tokens[: self.nodes].tolist():
-            if (node, token) not in self._children:
+            if (owner, node, token) not in self._children:
                 break
-            node = self._children[node, token]
+            node = self._children[owner, node, token]
             shared += 1
         return Growth(len(tokens) - shared, unseen)
 
-    def add(self, tokens: Ints, past: Ints = NO_PAST) -> Ints:
+    def add(self, tokens: Ints, past: Ints = NO_PAST, owner: Hashable = None) -> Ints:
         """Adds a sequence, and returns its path: the node of each token."""
         if len(tokens) == 0:
             raise ValueError("a sequence needs at least one new token")
@@ -60,7 +62,7 @@ class TreeBuilder:
             self._columns[anchor] = np.flatnonzero(np.isin(self._past, past))
         path = []
         for position, token in enumerate(tokens.tolist(), start=len(past)):
-            parent, node = node, self._children.setdefault((node, token), self.nodes)
+            parent, node = node, self._children.setdefault((owner, node, token), self.nodes)
             if node == self.nodes:
                 self._tokens.append(token)
                 self._parents.append(max(parent, -1))

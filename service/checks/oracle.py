@@ -1,11 +1,17 @@
 """The plain path that every fast one is compared with: one prompt to a call, a causal mask, and no cache."""
 
+import argparse
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from asktree.engine import Engine
-from asktree.schema import Request, validate_request
+from asktree.schema import Request
 from asktree.tree import Tree
+
+# Under int8, a difference in the last bit can round a number the other way, and later layers spread that.
+TOLERANCES = {"exact": 1e-5, "fast": 0.1}
 
 
 class Alone(NamedTuple):
@@ -14,18 +20,24 @@ class Alone(NamedTuple):
     tokens: int
 
 
-def make_request(state: Any, questions: Mapping[str, Any]) -> Request:
-    return validate_request({"state": state, "questions": dict(questions)}, model_optional=True)
-
-
 def answer_alone(engine: Engine, request: Request) -> Alone:
     """A prompt whose replies fork more than once takes a call for each fork."""
-    job = engine.prepare(request)
-    sequences = [probe.tokens() for probe in job.pending]
-    for probe, tokens in zip(job.pending, sequences, strict=True):
-        (hidden,) = engine.network.run(Tree.chain(tokens), [len(tokens) - 1])
-        job.logits.append(engine.network.logits(hidden, probe.fork.candidates))
-    return Alone(engine.respond(job)["answers"], len(sequences), sum(map(len, sequences)))
+    job, network, tokens = engine.prepare(request), engine.runner.network, 0
+    for probe in job.pending:
+        chain = Tree.chain(probe.tokens())
+        if tap := probe.prompt.tap:
+            states = [network.run(chain, range(len(chain)), depth=depth).astype(np.float64) for depth in tap.depths]
+            result = np.array([[own[tap.state].sum(axis=0) / max(1, len(tap.state)), own[-1]] for own in states])
+        else:
+            result = network.logits(network.run(chain, [len(chain) - 1])[0], probe.fork.candidates)
+        job.results[probe.prompt].append(result)
+        tokens += len(chain)
+    return Alone(engine.respond(job)["answers"], len(job.pending), tokens)
+
+
+def add_tolerance_flag(parser: argparse.ArgumentParser) -> None:
+    defaults = ", ".join(f"{tolerance:g} at {precision}" for precision, tolerance in TOLERANCES.items())
+    parser.add_argument("--tol", type=float, help=f"the largest |dP| that passes (default: {defaults})")
 
 
 def max_difference(left: Mapping[str, Any], right: Mapping[str, Any]) -> float:

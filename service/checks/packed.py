@@ -1,36 +1,81 @@
 """Asks four questions in one request, then each prompt alone, and compares the probabilities."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from asktree.checks.oracle import answer_alone, make_request, max_difference
-from asktree.checks.samples import MIXED, STATE
-from asktree.cli.flags import add_model_flags, engine_settings
+import numpy as np
+
+from asktree.checks.oracle import TOLERANCES, add_tolerance_flag, answer_alone, max_difference
+from asktree.cli.flags import add_model_flags, add_profile_flag, engine_settings
 from asktree.cli.running import run_command
 from asktree.engine import Engine
+from asktree.fitting.run import basis_of
+from asktree.models.graph import tap_depths
+from asktree.planner.fits import Fit, Head, Layout, Rule
+from asktree.planner.questions import Question
+from asktree.profiles import Profile, dump_profile, parse_profile
+from asktree.samples import MIXED, STATE, log_text, yes_no_questions
+from asktree.schema import make_request
 from asktree.settings import READOUTS, Settings
 from asktree.table import format_table
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=f"{__doc__} Then the same with fitted questions beside them.")
     add_model_flags(parser, readout=False)
-    parser.add_argument("--tol", type=float, default=1e-5, help="the largest |dP| that passes (default: %(default)g)")
+    add_profile_flag(parser)
+    add_tolerance_flag(parser)
     args = parser.parse_args(arguments)
 
     def run() -> int:
-        rows = [_compare(replace(engine_settings(args), readout=readout), args.tol) for readout in READOUTS]
-        print(format_table(["readout", "calls", "tokens", "calls alone", "tokens alone", "max |dP|", "result"], rows))
+        rows = list(_cases(engine_settings(args), args.tol))
+        print(format_table(["case", "calls", "tokens", "calls alone", "tokens alone", "max |dP|", "result"], rows))
         return int(any(row[-1] != "ok" for row in rows))
 
     return run_command(run)
 
 
-def _compare(settings: Settings, tolerance: float) -> list[object]:
-    engine, request = Engine(settings), make_request(STATE, MIXED)
-    packed = engine.answer(request)["answers"]
-    alone = answer_alone(engine, request)
+def _cases(settings: Settings, tolerance: float | None) -> Iterator[list[object]]:
+    """Without a profile, the fits have random heads."""
+    if not settings.profiles:
+        for readout in reversed(READOUTS):
+            engine = Engine(replace(settings, readout=readout))
+            yield _compare(readout, engine, STATE, {}, tolerance)
+            profile = _random_profile(engine)
+            del engine
+        settings = replace(settings, profiles=(profile,))
+    engine = Engine(settings)
+    fits = [fit for profile in settings.profiles for fit in profile.fits]
+    fitted = {f"fitted {number}": fit.question for number, fit in enumerate(fits)}
+    yield _compare("fitted and ordinary", engine, STATE, fitted, tolerance)
+    yield _compare("the same, long state", engine, log_text(18), fitted, tolerance)
+
+
+def _compare(case: str, engine: Engine, state: str, more: dict[str, Question], tolerance: float | None) -> list[object]:
+    request, calls, tokens = make_request(state, MIXED), engine.stats.calls, engine.stats.tokens_computed
+    request.questions.update(more)
+    packed, alone = engine.answer(request)["answers"], answer_alone(engine, request)
     difference = max_difference(packed, alone.answers)
-    counts = [engine.stats.calls, engine.stats.tokens_computed, alone.calls, alone.tokens]
-    return [settings.readout, *counts, f"{difference:.1e}", "ok" if difference <= tolerance else "FAILED"]
+    passed = difference <= (TOLERANCES[engine.selection.precision] if tolerance is None else tolerance)
+    counts = [engine.stats.calls - calls, engine.stats.tokens_computed - tokens, alone.calls, alone.tokens]
+    return [case, *counts, f"{difference:.1e}", "ok" if passed else "FAILED"]
+
+
+def _random_profile(engine: Engine) -> Profile:
+    """A head in each layout, at several depths, one of them beside the ordinary readout."""
+    arch, rng = engine.folder.architecture, np.random.default_rng(0)
+    depths = tap_depths(arch)
+
+    def rule(layout: Layout, number: int) -> Rule:
+        weights = rng.normal(size=(2 * arch.hidden_size, 2)) / np.sqrt(8 * arch.hidden_size)
+        head = Head(layout, depths[2 * number % len(depths)], "both", weights) if depths else None
+        return Rule(0.5 * (number == 1), np.zeros(2), head)
+
+    layouts: list[Layout] = ["state", "state-question", "question-state"]
+    questions = make_request("", yes_no_questions(len(layouts))).questions.items()
+    fits = [
+        Fit(name, question, rule(layouts[number], number), rule("state", number))
+        for number, (name, question) in enumerate(questions)
+    ]
+    return parse_profile(dump_profile(basis_of(engine), fits), "the check's profile")

@@ -9,12 +9,13 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from asktree.checks.live import live_server
-from asktree.checks.oracle import answer_alone, make_request, max_difference
-from asktree.checks.samples import MIXED, STATE, log_text, yes_no_questions
-from asktree.cli.flags import add_model_flags, engine_settings
+from asktree.checks.oracle import TOLERANCES, add_tolerance_flag, answer_alone, max_difference
+from asktree.cli.flags import add_model_flags, add_profile_flag, engine_settings
 from asktree.cli.running import CommandError, run_command
 from asktree.client import Client
 from asktree.engine import Engine
+from asktree.samples import MIXED, STATE, log_text, yes_no_questions
+from asktree.schema import make_request
 from asktree.table import format_table
 
 _OWN_CACHE_TOKENS = 1000  # small, so that eviction takes little to show
@@ -31,7 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_model_flags(parser)
     parser.add_argument("--target", metavar="URL", help="an idle server of the same model (key: TYPESAFE_API_KEY)")
-    parser.add_argument("--tol", type=float, default=1e-5, help="the largest |dP| that passes (default: %(default)g)")
+    add_profile_flag(parser)
+    add_tolerance_flag(parser)
     args = parser.parse_args(arguments)
     return run_command(lambda: _run(args))
 
@@ -39,18 +41,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(args: argparse.Namespace) -> int:
     engine = Engine(engine_settings(args))
     with ExitStack() as stack:
-        flags = ["--model", str(engine.folder.path), "--threads", str(engine.threads), "--readout", args.readout]
+        flags = [f"--model={engine.folder.path}", f"--threads={engine.threads}", f"--device={args.device}"]
+        flags += [f"--readout={engine.selection.readout}", f"--precision={engine.selection.precision}"]
+        flags += [f"--profile={profile.name}" for profile in engine.settings.profiles]
         url = args.target or stack.enter_context(live_server(*flags, f"--state-cache-tokens={_OWN_CACHE_TOKENS}")).url
         client = Client(url, os.environ.get("TYPESAFE_API_KEY"))
         health = client.health()
         if health.get("fingerprint") != engine.fingerprint:
             raise CommandError(
-                f"{url} has another fingerprint. Give the --model, --adapter and --readout that it serves."
+                f"{url} has another fingerprint. Give its --model, --adapter, --readout, --precision and --profile."
             )
         if "cache_hits" not in health["engine"]:
             raise CommandError(f"{url} needs a key. Set TYPESAFE_API_KEY.")
         outcomes = list(_Cases(engine, client).run())
-    passed = [outcome.difference <= args.tol and outcome.as_expected for outcome in outcomes]
+    tolerance = TOLERANCES[engine.selection.precision] if args.tol is None else args.tol
+    passed = [outcome.difference <= tolerance and outcome.as_expected for outcome in outcomes]
     rows = [
         [outcome.case, outcome.seen, f"{outcome.difference:.1e}", "ok" if ok else "FAILED"]
         for outcome, ok in zip(outcomes, passed, strict=True)

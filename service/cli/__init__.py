@@ -5,8 +5,19 @@ import os
 from collections.abc import Sequence
 
 from asktree import __version__
-from asktree.cli import convert, decide, evaluate, serve
+from asktree.cli import batch, bench, cache, convert, decide, evaluate, fit, serve
 from asktree.cli.running import run_command
+
+_COMMANDS = {
+    "serve": serve,
+    "decide": decide,
+    "eval": evaluate,
+    "fit": fit,
+    "batch": batch,
+    "bench": bench,
+    "convert": convert,
+    "cache": cache,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -17,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="asktree", description="Answers typed questions about a text or JSON state, with probabilities."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in (("serve", serve), ("decide", decide), ("eval", evaluate), ("convert", convert)):
+    for name, module in _COMMANDS.items():
         summary = (module.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         module.add_arguments(command)

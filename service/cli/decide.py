@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from asktree.cli.flags import add_engine_flags, engine_settings
-from asktree.cli.output import check_new, write_new
+from asktree.files.atomic import check_output, new_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     from asktree.schema import validate_request
 
     if args.output:
-        check_new(args.output)
+        check_output(args.output)
     with sys.stdin.buffer if args.file == "-" else Path(args.file).open("rb") as file:
         content = file.read(MAX_BODY_BYTES + 1)
     request = validate_request(parse_json(utf16_to_utf8(content)), model_optional=True)
@@ -30,13 +30,15 @@ def run(args: argparse.Namespace) -> None:
 
     engine = Engine(engine_settings(args))
     if args.trace:
-        engine.on_call = lambda call: print(
-            f"infer tokens={call.tokens} cached={call.cached} prompts={call.prompts} time={call.seconds * 1000:.0f}ms",
+        engine.runner.on_call = lambda call: print(
+            f"infer tokens={call.tokens} cached={call.cached} prompts={call.prompts} layers={call.layers} "
+            f"time={call.seconds * 1000:.0f}ms",
             file=sys.stderr,
         )
     answer = dump_json(engine.answer(request), indent=True) + b"\n"
     if args.output:
-        write_new(args.output, answer)
+        with new_file(args.output) as output:
+            output.write(answer)
     else:
         sys.stdout.buffer.write(answer)
         sys.stdout.buffer.flush()

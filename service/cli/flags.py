@@ -7,9 +7,10 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
-from asktree.settings import DEFAULT_CTX, PRECISIONS, READOUTS, Settings
+from asktree.settings import DEFAULT_CTX, DEFAULT_MODEL, DEVICES, PRECISIONS, READOUTS, Settings
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +45,10 @@ def whole(least: int, most: float = math.inf) -> Callable[[str], int]:
 
 def one_of(allowed: Sequence[str]) -> Callable[[str], str]:
     def parse(text: str) -> str:
-        if text not in allowed:
-            raise argparse.ArgumentTypeError(f"{text!r} is not {' or '.join(allowed)}")
-        return text
+        for own in allowed:
+            if own.lower() == text.strip().lower():
+                return own
+        raise argparse.ArgumentTypeError(f"{text!r} is not {' or '.join(allowed)}")
 
     return parse
 
@@ -63,34 +65,52 @@ def size(text: str) -> int:
     return int(float(match[1]) * (1 << 10 * " KMG".index(match[2] or " ")))
 
 
-def add_model_flags(parser: argparse.ArgumentParser, readout: bool = True) -> None:
-    model = "a hub id as owner/name[@revision], a checkpoint's folder or a converted one"
-    flag(parser, "--model --model-dir", str, Settings.model, model, "MODEL")
+def add_source_flags(parser: argparse.ArgumentParser) -> None:
+    model = f"a hub id as owner/name[@revision], a checkpoint's folder or a converted one; by default {DEFAULT_MODEL}"
+    flag(parser, "--model --model-dir", str, None, model, "MODEL")
     adapter = "a PEFT LoRA folder, a shipped adapter's name, or none; by default decide-1 for the default model"
     flag(parser, "--adapter", str, None, adapter, "ADAPTER")
+
+
+def add_model_flags(parser: argparse.ArgumentParser, readout: bool = True) -> None:
+    add_source_flags(parser)
     flag(parser, "--threads", whole(1), None, "cores to use; by default all that affinity and the cgroup allow")
+    device = "AUTO takes an Intel GPU if it passes a check, or else the CPU"
+    flag(parser, "--device", one_of(DEVICES), Settings.device, device, "|".join(DEVICES))
     if readout:
-        text = "read the options' names in one prompt, or ask yes/no for each option"
-        flag(parser, "--readout", one_of(READOUTS), Settings.readout, text, "|".join(READOUTS))
-    precision = "exact is 16-bit weights with f32 activations and cache"
-    flag(parser, "--precision", one_of(PRECISIONS), Settings.precision, precision, "|".join(PRECISIONS))
+        text = "names, the default, reads the options' names in one prompt; per-option asks yes/no of each"
+        flag(parser, "--readout", one_of(READOUTS), None, text, "|".join(READOUTS))
+    precision = "exact, the default, computes in f32; fast computes in int8, which moves answers a little"
+    flag(parser, "--precision", one_of(PRECISIONS), None, precision, "|".join(PRECISIONS))
 
 
-def add_engine_flags(parser: argparse.ArgumentParser) -> None:
+def add_profile_flag(parser: argparse.ArgumentParser) -> None:
+    text = f"a profile from `asktree fit`; repeat it for several [ASKTREE_PROFILE, separated by {os.pathsep!r}]"
+    parser.add_argument("--profile", action="append", metavar="FILE", help=text)
+
+
+def add_engine_flags(parser: argparse.ArgumentParser, profiles: bool = True) -> None:
     add_model_flags(parser)
+    if profiles:
+        add_profile_flag(parser)
     flag(parser, "--name", str, None, "the model's name in requests and answers; by default its own", "NAME")
     flag(parser, "--ctx", whole(1), None, f"most tokens of the state plus any one question; by default {DEFAULT_CTX}")
     flag(parser, "--max-request-tokens", whole(1), Settings.max_request_tokens, "most tokens of a whole request")
     flag(
         parser, "--batch-tokens", whole(0, 4096), Settings.batch_tokens, "most new tokens in one call; 0 is the default"
     )
-    flag(parser, "--dynamic-quantization", whole(0), 0, "accepted from jev's users; exact precision keeps it off")
+    flag(parser, "--dynamic-quantization", whole(0), 0, "accepted from jev's users; it has no effect: see --precision")
 
 
 def engine_settings(args: argparse.Namespace) -> Settings:
     if getattr(args, "dynamic_quantization", 0):
-        log.warning("--dynamic-quantization has no effect: at exact precision, activations stay f32.")
+        log.warning("--dynamic-quantization has no effect. For int8 activations, use --precision fast.")
     given = {field.name: getattr(args, field.name) for field in fields(Settings) if hasattr(args, field.name)}
-    if given.get("batch_tokens") == 0:  # jev's way to say "no call shared between requests"
+    if given.get("batch_tokens") == 0:  # jev allows it
         del given["batch_tokens"]
+    if hasattr(args, "profile"):
+        from asktree.profiles import read_profile
+
+        paths = args.profile or filter(None, os.environ.get("ASKTREE_PROFILE", "").split(os.pathsep))
+        given["profiles"] = tuple(read_profile(Path(path)) for path in paths)
     return Settings(**given)

@@ -21,6 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--cors-origin", "ORIGIN", "an origin whose pages may call the server, or * [ASKTREE_CORS_ORIGIN]"),
     ):
         parser.add_argument(name, action="append", metavar=metavar, help=f"{text}; repeat it, or separate by commas")
+    off = os.environ.get("ASKTREE_NO_PLAYGROUND", "").strip().lower() not in ("", "0", "false", "no")
+    text = "serve no page at / [ASKTREE_NO_PLAYGROUND=1]"
+    parser.add_argument("--no-playground", action="store_true", default=off, help=text)
     add_engine_flags(parser)
     flag(parser, "--cache-bytes", size, None, "the cache's size; by default 512M, or an eighth of the memory", "SIZE")
     flag(parser, "--state-cache-tokens", whole(0), None, "the cache's size in tokens")

@@ -1,15 +1,18 @@
 """Asking each row's questions, and gathering the answers by question."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from asktree.errors import RequestError, ServerError
+from asktree.client import Client
+from asktree.errors import ServerError
 from asktree.files.rows import Row
-from asktree.models.errors import InferenceError
 from asktree.planner.answers import Verdict, read_answer
 from asktree.planner.questions import Question
 
-Ask = Callable[[Row], dict[str, Any]]  # a row → its answers by question id
+if TYPE_CHECKING:
+    from asktree.engine import Engine
+
+Ask = Callable[[Iterable[Row]], Iterable[dict[str, Any] | Exception]]  # for each row, its answers by id or its error
 
 
 class Observation(NamedTuple):
@@ -25,17 +28,28 @@ class Collected(NamedTuple):
     failures: list[str]  # a message for each row that got no answer
 
 
-def collect(rows: Iterable[Row], ask: Ask) -> Collected:
+def ask_engine(engine: "Engine", rows: Iterable[Row]) -> Iterator[dict[str, Any] | Exception]:
+    for outcome in engine.answer_many(row.request for row in rows):
+        yield outcome if isinstance(outcome, Exception) else outcome["answers"]
+
+
+def ask_server(client: Client, model: str, rows: Iterable[Row]) -> Iterator[dict[str, Any] | Exception]:
+    for row in rows:
+        try:
+            yield client.ask(row.request.state, row.questions, model)
+        except ServerError as error:
+            if error.status not in (400, 413, 422, 500):
+                raise  # no other row would fare better
+            yield error
+
+
+def collect(rows: Iterable[Row], outcomes: Iterable[dict[str, Any] | Exception]) -> Collected:
     """A refused row is counted, and the rest go on. Rows' questions are one if their id and type are."""
     groups: dict[tuple[str, str, bool], list[Observation]] = {}
     failures = []
-    for row in rows:
-        try:
-            answers = ask(row)
-        except (RequestError, InferenceError, ServerError) as error:
-            if isinstance(error, ServerError) and error.status not in (400, 413, 422, 500):
-                raise  # no other row would fare better
-            failures.append(f"{row.place}: {error}")
+    for row, answers in zip(rows, outcomes, strict=True):
+        if isinstance(answers, Exception):
+            failures.append(f"{row.place}: {answers}")
             continue
         for name, question in row.request.questions.items():
             try:

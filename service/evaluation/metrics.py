@@ -34,18 +34,16 @@ def measure(observations: Sequence[Observation]) -> dict[str, Any]:
     on_top = np.array([seen.verdict.probabilities[seen.verdict.outcome] for seen in observations])
     confidence = np.array([seen.verdict.confidence for seen in observations])
     names = _display_names(observations)
-    interval = binomtest(int(right.sum()), len(right)).proportion_ci(0.95, "wilson")
-    bins = reliability(on_top, right)
     confusions = Counter(pair for pair in zip(labels, given, strict=True) if pair[0] != pair[1])
     result: dict[str, Any] = {
         "type": kind,
         "reference": "recorded" if observations[0].recorded else "labels",
         "rows": len(right),
         "accuracy": float(right.mean()),
-        "accuracy_interval": [float(interval.low), float(interval.high)],
+        "accuracy_interval": list(accuracy_interval(right)),
         "majority_baseline": max(Counter(labels).values()) / len(labels),
         "log_loss": float(-np.log(np.maximum(on_label, _FLOOR)).mean()),
-        "calibration_error": sum(b["rows"] * abs(b["accuracy"] - b["probability"]) for b in bins) / len(right),
+        "calibration_error": calibration_error(on_top, right),
         "auc": None,
         "mean_level_error": None,
         **_by_label(labels, given, names),
@@ -54,7 +52,7 @@ def measure(observations: Sequence[Observation]) -> dict[str, Any]:
             for (label, answer), rows in confusions.most_common(5)
         ],
         "coverage": [_coverage(confidence, right, target) for target in _TARGETS],
-        "reliability": bins,
+        "reliability": reliability(on_top, right),
         "thresholds": _thresholds(observations, confidence, right),
         "worst_rows": [
             _describe(observations[index], names) for index in np.argsort(on_label, kind="stable") if not right[index]
@@ -67,6 +65,16 @@ def measure(observations: Sequence[Observation]) -> dict[str, Any]:
         scores = [sum(int(level) * p for level, p in seen.verdict.probabilities.items()) for seen in observations]
         result["mean_level_error"] = float(metrics.mean_absolute_error(list(map(int, labels)), scores))
     return result
+
+
+def accuracy_interval(right: Bools) -> tuple[float, float]:
+    interval = binomtest(int(right.sum()), len(right)).proportion_ci(0.95, "wilson")
+    return float(interval.low), float(interval.high)
+
+
+def calibration_error(probability: Floats, right: Bools) -> float:
+    bins = reliability(probability, right)
+    return float(sum(own["rows"] * abs(own["accuracy"] - own["probability"]) for own in bins) / len(right))
 
 
 def reliability(probability: Floats, right: Bools) -> list[dict[str, Any]]:

@@ -20,7 +20,7 @@ def evaluate(files: Mapping[str, list[Row]], ask: Ask, model: str, fingerprint: 
     failures, asked, seconds = [], 0, 0.0
     for file, rows in files.items():
         labelled, began = [row for row in rows if row.labels], time.perf_counter()
-        collected = collect(tqdm(labelled, desc=file, unit="row", disable=None, leave=False), ask)
+        collected = collect(tqdm(labelled, desc=file, unit="row", disable=None, leave=False), ask(labelled))
         seconds += time.perf_counter() - began
         asked += len(labelled)
         failures += collected.failures

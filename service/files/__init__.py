@@ -1,1 +1,1 @@
-"""Reading users' files: tables, questions and labelled rows."""
+"""Users' files: tables of any format, questions and labelled rows."""

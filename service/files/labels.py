@@ -1,11 +1,10 @@
 """A label as people write it → one of its question's outcomes."""
 
-import json
 import re
 from typing import Any
 
 from asktree.errors import FileError, preview
-from asktree.files.tables import loose
+from asktree.files.table import cell_text, is_blank, loose
 from asktree.planner.questions import Question
 from asktree.planner.wording import as_text
 
@@ -14,9 +13,9 @@ _YES_NO = dict.fromkeys(["true", "t", "yes", "y", "1"], "true") | dict.fromkeys(
 
 def read_label(label: Any, name: str, question: Question) -> str | None:
     """None for a blank. A level is given by its text or, unless some level is itself a number, its index from 0."""
-    text = label if isinstance(label, str) else json.dumps(label, ensure_ascii=False)
-    if label is None or not text.strip():
+    if is_blank(label):
         return None
+    text = cell_text(label)
     if question.type == "noul":
         spellings, advice = list(_YES_NO.items()), "yes/no, true/false or 1/0"
     elif question.type == "choice":
@@ -36,5 +35,5 @@ def read_label(label: Any, name: str, question: Question) -> str | None:
 
 
 def _as_number(text: str) -> str:
-    """A spreadsheet may write 2 as 2.0 or 2,00."""
-    return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", loose(text))
+    """A spreadsheet may write 2 as 2.0 or 2,00, and keep text as text with a leading apostrophe."""
+    return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", loose(text).removeprefix("'"))

@@ -1,77 +1,93 @@
 """Labelled rows, from JSON Lines of requests or from a table and a file of questions."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from asktree.errors import FileError, preview
 from asktree.files.labels import read_label
-from asktree.files.tables import JSON_SUFFIXES, Table, loose, read_table
-from asktree.files.text import located, read_json, read_objects
+from asktree.files.questions import Questionnaire
+from asktree.files.reading import describe, open_table
+from asktree.files.states import States, wanted_columns
+from asktree.files.table import ABSENT, Record, Table, TableOptions
+from asktree.files.text import located
 from asktree.planner.answers import Verdict, read_answer
 from asktree.schema import Request, validate_request
+
+_AS_FOUND = TableOptions()
 
 
 @dataclass(frozen=True)
 class Row:
     place: str
-    request: Request  # with its labelled questions only
-    questions: dict[str, Any]  # the same, as the wire has them
+    request: Request
+    questions: dict[str, Any]  # the request's, as the wire has them
     labels: dict[str, str]  # question id → outcome
     recorded: dict[str, Verdict]  # where the labels are another server's answers
 
-
-def read_questions(path: Path) -> dict[str, Any]:
-    """Questions by id, or a whole request that has them."""
-    value = read_json(path)
-    if isinstance(value, dict) and isinstance(value.get("questions"), dict):
-        inner = value["questions"]
-        value = value if isinstance(inner.get("type"), str) else inner
-    with located(path):
-        _validate("", value)
-    return dict(value)
+    def labelled_only(self) -> "Row":
+        request = self.request._replace(questions={name: self.request.questions[name] for name in self.labels})
+        return replace(self, request=request, questions={name: self.questions[name] for name in self.labels})
 
 
-def read_request_rows(path: Path) -> Iterator[Row]:
-    """Rows of `state`, `questions` and `expected`, or of a recorded `request` and `response`."""
-    if path.suffix.lower() in (".csv", ".tsv"):
-        raise FileError(f"{path} is a table. Give its questions with --questions.")
-    for place, row in read_objects(path):
-        with located(place):
-            if "expected" in row:
-                yield _labelled(place, row)
-            elif isinstance(row.get("request"), dict) and isinstance(row.get("response"), dict):
-                yield _recorded(place, row["request"], row["response"])
-            else:
-                raise FileError("a row needs `expected`, or `request` and `response`. A table needs --questions.")
+def read_request_rows(path: Path, options: TableOptions = _AS_FOUND, labelled: bool = True) -> Iterator[Row]:
+    """Rows of `state`, `questions` and `expected`, or of a recorded `request` and `response`.
+
+    Unless `labelled`, a plain request is a row too, and every row keeps all its questions.
+    """
+    with open_table(path, [], options) as table:
+        if table.format != "jsonl":
+            raise FileError(f"{describe(path)} is a table. Give its questions with --questions.")
+        for place, record in _sound_records(path, table):
+            row = as_object(table, record)
+            with located(place):
+                if "expected" in row or ("state" in row and not labelled):
+                    found = _labelled(place, {"expected": {}, **row})
+                elif isinstance(row.get("request"), dict) and isinstance(row.get("response"), dict):
+                    found = _recorded(place, row["request"], row["response"])
+                else:
+                    raise FileError("a row needs `expected`, or `request` and `response`. A table needs --questions.")
+            yield found.labelled_only() if labelled else found
 
 
 def read_table_rows(
-    path: Path, questions: dict[str, Any], text_columns: Sequence[str], label_columns: Mapping[str, str]
+    path: Path,
+    questionnaire: Questionnaire,
+    text_columns: Sequence[str],
+    label_columns: Mapping[str, str],
+    options: TableOptions = _AS_FOUND,
+    unlabelled: Collection[str] = (),
 ) -> Iterator[Row]:
-    """`label_columns` maps question ids to columns. Several text columns make an object state."""
-    table = read_table(path, [*(text_columns or ["text", "state"]), *label_columns.values()])
-    with located(path):
-        labels_at = {name: table.column(column) for name, column in label_columns.items()}
-        texts_at = [table.column(column) for column in text_columns] or [_text_column(table, set(labels_at.values()))]
-    parsed = _validate("", questions).questions
-    for place, cells in table.rows:
-        with located(place):
-            values = [cells[index] for index in texts_at]
-            if path.suffix.lower() not in JSON_SUFFIXES:
-                values = [value.strip() for value in values]
-            state = dict(zip(text_columns, values, strict=True)) if len(values) > 1 else values[0]
-            labels = {name: read_label(cells[index], name, parsed[name]) for name, index in labels_at.items()}
-            yield _row(place, Request("jev-latest", _validate(state, questions).state, parsed), questions, labels)
+    """A row for each state that is not blank, with its labelled questions and those in `unlabelled`.
+
+    `label_columns` maps question ids to columns.
+    """
+    questions = questionnaire.questions
+    with open_table(path, [*wanted_columns(questionnaire, text_columns), *label_columns.values()], options) as table:
+        with located(describe(path)):
+            labels_at = {name: table.column(column) for name, column in label_columns.items()}
+            states = States(table, questionnaire, text_columns, {**label_columns, **dict.fromkeys(unlabelled, "")})
+        for place, record in _sound_records(path, table):
+            with located(place):
+                labels = {name: read_label(record.cells[at], name, questions[name]) for name, at in labels_at.items()}
+            found = list(states.of(record.cells))
+            for state, names in found or [("", [])]:
+                asked = [name for name in names if labels.get(name) is not None or name in unlabelled]
+                request = Request("jev-latest", state, {name: questions[name] for name in asked})
+                yield _row(place, request, questionnaire.wire, {name: labels.get(name) for name in asked})
 
 
-def _text_column(table: Table, taken: set[int]) -> int:
-    others = [index for index, name in enumerate(table.header) if index not in taken and name.strip()]
-    found = [index for index in others if loose(table.header[index]) in ("text", "state")] or others
-    if len(found) != 1:
-        raise FileError(f"which column is the text? Give --text one of {', '.join(map(preview, table.header[:20]))}.")
-    return found[0]
+def as_object(table: Table, record: Record) -> dict[str, Any]:
+    return {key: cell for key, cell in zip(table.header, record.cells, strict=True) if cell is not ABSENT}
+
+
+def _sound_records(path: Path, table: Table) -> Iterator[tuple[str, Record]]:
+    for record in table.records():
+        place = f"{describe(path)}, {record.place}"
+        if record.fault:
+            raise FileError(f"{place}: {record.fault[:300]}")
+        yield place, record
 
 
 def _labelled(place: str, row: dict[str, Any]) -> Row:
@@ -105,9 +121,5 @@ def _row(
     recorded: dict[str, Verdict] | None = None,
 ) -> Row:
     given = {name: label for name, label in labels.items() if label is not None}
-    asked = Request("jev-latest", request.state, {name: request.questions[name] for name in given})
-    return Row(place, asked, {name: questions[name] for name in given}, given, recorded or {})
-
-
-def _validate(state: Any, questions: Any) -> Request:
-    return validate_request({"state": state, "questions": questions}, model_optional=True)
+    wire = {name: questions[name] for name in request.questions}
+    return Row(place, request._replace(model="jev-latest"), wire, given, recorded or {})

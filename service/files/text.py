@@ -9,6 +9,16 @@ from typing import Any
 from asktree.errors import FileError, RequestError
 from asktree.parsing import parse_json
 
+_CHUNK = 1 << 20
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+_BINARY = (b"PK\3\4", b"PAR1", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"%PDF-")
+
 
 @contextmanager
 def located(place: object) -> Iterator[None]:
@@ -27,40 +37,51 @@ def utf16_to_utf8(content: bytes) -> bytes:
     return content
 
 
+def find_encoding(path: Path, given: str | None = None) -> str:
+    """One in which the whole file can be read: the given one, UTF-8, UTF-16, or else Windows-1252."""
+    with path.open("rb") as file:
+        start = file.read(512)
+    marked = next((encoding for mark, encoding in _BOMS.items() if start.startswith(mark)), None)
+    nulls = [start[side::2].count(0) > len(start) / 4 for side in (0, 1)]
+    wide = {(False, True): "utf-16-le", (True, False): "utf-16-be"}.get((nulls[0], nulls[1]))
+    if start.startswith(_BINARY) or (all(nulls) and not marked and not given):
+        raise FileError("this is not a text file. Save it as CSV, JSON Lines, xlsx or Parquet.")
+    encoding = marked or given or wide or "utf-8"
+    if (line := _first_bad_line(path, encoding)) is None:
+        return encoding
+    # Where some characters are UTF-8, the rest is damage, and Windows-1252 would garble the good ones.
+    ascii_otherwise = all(text.isascii() for text in codecs.iterdecode(_chunks(path), "utf-8", "ignore"))
+    if not (marked or given or wide) and ascii_otherwise and _first_bad_line(path, "cp1252") is None:
+        return "cp1252"
+    name = encoding.removesuffix("-sig").upper()
+    raise FileError(f"line {line} is not valid {name}. Save the file as UTF-8, or give a table's --encoding.")
+
+
 def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 with a byte order mark, or else Windows-1252. Every line ends in a line feed."""
-    content = utf16_to_utf8(path.read_bytes())
-    if content.startswith((b"PK\3\4", b"PAR1", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")) or b"\0" in content[:64]:
-        raise FileError(f"{path} is not a text file. Save it as CSV or JSON Lines, in UTF-8.")
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        # Where some characters are UTF-8, the rest is damage, and Windows-1252 would garble the good ones.
-        if not content.decode(errors="ignore").isascii() or set(content) & set(b"\x81\x8d\x8f\x90\x9d"):
-            raise FileError(f"{path}, line {line}: not valid UTF-8. Save the file as UTF-8.") from None
-        text = content.decode("cp1252")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    with located(path):
+        content = path.read_bytes()  # once, as it may be a pipe
+        if not path.is_file():
+            return utf16_to_utf8(content).decode("utf-8-sig", "surrogateescape")
+        return content.decode(find_encoding(path))
 
 
 def read_json(path: Path) -> Any:
     text = read_text(path)
     with located(path):
-        return parse_json(text.encode(), "the file")
+        return parse_json(text.encode(errors="surrogateescape"), "the file")
 
 
-def read_objects(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each object of JSON Lines, or of one JSON array, with its place."""
-    text = read_text(path)
-    if text.lstrip().startswith("["):
-        values = [(f"{path}, item {number}", value) for number, value in enumerate(read_json(path), 1)]
-    else:
-        values = []
-        for number, line in enumerate(text.split("\n"), 1):
-            if line.strip():
-                with located(place := f"{path}, line {number}"):
-                    values.append((place, parse_json(line.encode(), "the line")))
-    for place, value in values:
-        if not isinstance(value, dict):
-            raise FileError(f"{place}: a row must be a JSON object.")
-        yield place, value
+def _chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK):
+            yield chunk
+
+
+def _first_bad_line(path: Path, encoding: str) -> int | None:
+    line = 1
+    try:
+        for text in codecs.iterdecode(_chunks(path), encoding):
+            line += text.count("\n")
+    except UnicodeError as error:
+        return line + (error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0)
+    return None

@@ -8,9 +8,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from asktree.http.auth import OPEN_PATH, Authentication
+from asktree.http.auth import Authentication
 from asktree.http.errors import HttpError
 from asktree.http.observe import FINGERPRINT, REQUEST_ID, Observer
+from asktree.http.pages import page_routes
 from asktree.http.routes import Service
 
 
@@ -18,25 +19,28 @@ def create_app(service: Service) -> ASGIApp:
     routes = [
         Route("/v1/systemone", service.systemone, methods=["POST"]),
         Route("/v1/models", service.models),
-        Route(OPEN_PATH, service.health),
+        Route("/health", service.health),
         Route("/metrics", service.metrics_page),
         Route("/openapi.json", service.openapi),
     ]
-    paths = [route.path for route in routes]
+    public, pages = [route.path for route in routes], []
+    if not service.settings.no_playground:
+        pages = page_routes()
+        routes += [*pages, Route("/playground/ask", service.playground, methods=["POST"])]
 
     async def no_route(request: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
         if error.status_code == 405 and error.headers:
             allowed = ", ".join(sorted(error.headers["Allow"].split(", ")))
             return HttpError(405, "method_not_allowed", f"this path takes {allowed}.", {"allow": allowed}).response()
-        return HttpError(404, "not_found_error", f"no such path. There are {', '.join(paths)}.").response()
+        return HttpError(404, "not_found_error", f"no such path. There are {', '.join(public)}.").response()
 
     async def unexpected(request: Request, error: Exception) -> Response:
         raise error  # to the observer, which knows the request's id
 
     router = Starlette(routes=routes, exception_handlers={HTTPException: no_route, Exception: unexpected})
     router.router.redirect_slashes = False
-    app: ASGIApp = Authentication(router, service.settings.api_keys)
+    app: ASGIApp = Authentication(router, service.settings.api_keys, {"/health", *(page.path for page in pages)})
     if service.settings.cors_origins:
         app = CORSMiddleware(
             app,
@@ -45,4 +49,4 @@ def create_app(service: Service) -> ASGIApp:
             allow_headers=["*"],
             expose_headers=[REQUEST_ID, FINGERPRINT, "server-timing", "retry-after", "retry-after-ms"],
         )
-    return Observer(app, service.metrics, service.engine.fingerprint, paths)
+    return Observer(app, service.metrics, service.engine.fingerprint, [route.path for route in routes])

@@ -2,25 +2,23 @@
 
 import hashlib
 import hmac
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from asktree.http.errors import HttpError
 
-OPEN_PATH = "/health"
-
 
 class Authentication:
     """Sets `scope["tenant"]`: the key's index, 0 where no keys are set, or None for a caller without a valid one."""
 
-    def __init__(self, app: ASGIApp, keys: Sequence[str]) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, keys: Sequence[str], open_paths: Collection[str]) -> None:
+        self._app, self._open_paths = app, open_paths
         self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["tenant"] = self._identify(dict(scope["headers"]).get(b"authorization", b""))
-        if scope["tenant"] is None and scope["path"] != OPEN_PATH:
+        if scope["tenant"] is None and scope["path"] not in self._open_paths:
             message = "missing or wrong API key. Send it as 'Authorization: Bearer KEY'."
             error = HttpError(401, "authentication_error", message, {"www-authenticate": "Bearer"})
             await error.response()(scope, receive, send)

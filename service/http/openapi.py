@@ -16,19 +16,24 @@ class _Reply(BaseModel):
     model_config = ConfigDict(extra="allow")  # later releases may add fields, whose names start with x_
 
 
-class NoulAnswer(_Reply):
+class _Answer(_Reply):
+    x_fitted: bool = Field(False, description="Present where a profile's fit gave the answer.")
+    x_abstain: bool = Field(False, description="Present where its confidence is below the profile's threshold.")
+
+
+class NoulAnswer(_Answer):
     type: Literal["noul"]
     noul: Probability = Field(description="The probability of yes.")
 
 
-class ChoiceAnswer(_Reply):
+class ChoiceAnswer(_Answer):
     type: Literal["choice"]
     choice: str
     probabilities: dict[str, Probability]
     confidence: Probability
 
 
-class ScoreAnswer(_Reply):
+class ScoreAnswer(_Answer):
     type: Literal["score"]
     score: float = Field(ge=0, description="The expected level, counted from 0.")
     legend: dict[str, Content]

@@ -24,6 +24,7 @@ from asktree.models.errors import InferenceError
 from asktree.models.machine import usable_memory
 from asktree.parsing import parse_json
 from asktree.schema import validate_request
+from asktree.tree_view import describe_tree
 
 _DEFAULT_QUEUE_BYTES = 256 << 20
 _PLAN_BYTES_PER_TOKEN = 200  # what a waiting job holds beside its text
@@ -48,10 +49,10 @@ class Service:
         self.metrics.watch("queue_seconds", "Their estimated work.", self.worker.backlog)
         self.metrics.watch("queue_bytes", "Memory held by uploads and waiting requests.", lambda: self._bytes.used)
 
-    async def systemone(self, request: Request) -> Response:
+    async def systemone(self, request: Request, with_tree: bool = False) -> Response:
         self.in_flight += 1
         try:
-            return await self._answer(request, request.scope["record"])
+            return await self._answer(request, request.scope["record"], with_tree)
         except HttpError as error:
             return error.response()
         except InferenceError as error:
@@ -60,6 +61,9 @@ class Service:
             return Response(status_code=_CLIENT_GONE)
         finally:
             self.in_flight -= 1
+
+    async def playground(self, request: Request) -> Response:
+        return await self.systemone(request, with_tree=True)
 
     async def models(self, request: Request) -> Response:
         name, folder = self.engine.name, self.engine.folder
@@ -73,9 +77,11 @@ class Service:
         engine = self.engine
         details: dict[str, Any] = {
             "threads": engine.threads,
-            "adapter": engine.folder.adapter["name"] if engine.folder.adapter else "none",
-            "readout": engine.settings.readout,
-            "precision": engine.settings.precision,
+            "adapter": engine.folder.adapter_name,
+            "readout": engine.selection.readout,
+            "precision": engine.selection.precision,
+            "device": engine.runner.network.device,
+            "profiles": len(engine.settings.profiles),
             "recipe": engine.planner.recipe.name,
             "ctx": engine.limits.ctx,
         }
@@ -96,7 +102,7 @@ class Service:
     async def openapi(self, request: Request) -> Response:
         return json_response(self._openapi)
 
-    async def _answer(self, request: Request, record: Record) -> Response:
+    async def _answer(self, request: Request, record: Record, with_tree: bool) -> Response:
         if self.draining:
             raise shutting_down()
         with self._bytes.lease() as hold:
@@ -116,6 +122,8 @@ class Service:
                 record.counts["computed"] = job.computed
         record.stages |= {"queue": max(0.0, time.perf_counter() - submitted - job.seconds), "inference": job.seconds}
         with record.stage("respond"):
+            if with_tree:
+                answer["x_tree"] = await asyncio.wrap_future(self._reader.submit(describe_tree, job))
             return json_response(answer)
 
     def _prepare(self, body: bytes, encoding: str, tenant: int, record: Record) -> tuple[Job, int] | Response:

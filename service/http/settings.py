@@ -9,6 +9,7 @@ class ServerSettings:
     port: int = 8017
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     cors_origins: tuple[str, ...] = ()
+    no_playground: bool = False
     max_wait: float = 8.0  # seconds; the SDKs give up after 10
     queue_bytes: int | None = None
     read_timeout: float = 30.0

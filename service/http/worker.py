@@ -17,11 +17,12 @@ Outcome = Future[dict[str, Any]]
 class Worker:
     """Serves jobs of like size in order of arrival. While smaller jobs wait, they get half of the time.
 
+    Waiting jobs fill what is left of each call; none is waited for.
     Cancelling a job's future stops it at its next call.
     """
 
     def __init__(self, engine: Engine, max_wait: float) -> None:
-        self._engine, self._max_wait = engine, max_wait
+        self._engine, self._runner, self._max_wait = engine, engine.runner, max_wait
         self._jobs: dict[Job, Outcome] = {}  # oldest first
         self._changed = threading.Condition()
         self._stopping = False
@@ -36,17 +37,17 @@ class Worker:
     def backlog(self) -> float:
         """Estimated seconds of work accepted and not yet done."""
         with self._changed:
-            return self._engine.seconds_left(self._wanted())
+            return self._runner.seconds_left(self._wanted())
 
     def submit(self, job: Job) -> Outcome:
         """Raises HttpError if the answer would come too late. An idle worker takes any job."""
         with self._changed:
             if self._stopping:
                 raise shutting_down()
-            wanted, size, seconds = self._wanted(), self._size(job), self._engine.seconds_left
+            wanted, size, seconds = self._wanted(), self._size(job), self._runner.seconds_left
             backlog = seconds(wanted)
             ahead = seconds([other for other in wanted if self._size(other) <= size])
-            wait = min(backlog, 2 * ahead) if self._engine.can_step(job) else backlog
+            wait = min(backlog, 2 * ahead) if self._runner.can_step(job) else backlog
             # A job too long to be in time anyway must not need an empty queue, or it would never get in.
             excess = wait + min(seconds([*wanted, job]) - backlog, 0.75 * self._max_wait) - self._max_wait
             if excess > 0:
@@ -81,24 +82,24 @@ class Worker:
                 if not self._jobs:
                     return
                 job, share = self._pick()
-                future = self._jobs[job]
+                waiting = [other for other in self._wanted() if not self._size(other)]
             began = time.perf_counter()
-            self._advance(job, future)
+            self._advance(job, waiting)
             seconds = time.perf_counter() - began
             self._owed = self._owed + share * seconds if share else seconds
-            del job, future  # so that an idle worker keeps no request alive
+            del job, waiting  # so that an idle worker keeps no request alive
 
     def _pick(self) -> tuple[Job, int]:
         """The next job, and whose turn it uses: the oldest's (1), the smallest's (-1), or both (0)."""
         for job, future in self._jobs.items():
             if future.done():
                 return job, -1
-        oldest, runnable = next(iter(self._jobs)), list(filter(self._engine.can_step, self._jobs))
+        oldest, runnable = next(iter(self._jobs)), list(filter(self._runner.can_step, self._jobs))
         was_blocked, self._blocked = self._blocked, runnable[0] is not oldest
         if self._blocked:
             # The oldest waits for memory. Those under way free it by finishing, and no other long job starts.
-            runnable = [job for job in runnable if job.held is not None or not self._size(job)]
-            oldest = next(job for job in runnable if job.held is not None)
+            runnable = [job for job in runnable if self._runner.is_started(job) or not self._size(job)]
+            oldest = next(filter(self._runner.is_started, runnable))
         elif was_blocked:
             return oldest, 1
         smallest = min(runnable, key=self._size)
@@ -106,22 +107,25 @@ class Worker:
             return oldest, 0
         return (smallest, -1) if self._owed >= 0 else (oldest, 1)
 
-    def _advance(self, job: Job, future: Outcome) -> None:
-        outcome: dict[str, Any] | Exception | None = None
+    def _advance(self, job: Job, waiting: list[Job]) -> None:
         try:
-            if job.pending and not future.done():
-                self._engine.step(job)
-            if not future.done():
-                if job.pending:
-                    return
-                outcome = self._engine.respond(job)
+            if job.pending and not self._jobs[job].done():
+                self._runner.step(job, waiting)
         except Exception as error:  # it fails this request alone
-            outcome = error
-        self._engine.release(job)
+            self._finish(job, error)
+        for served in dict.fromkeys([job, *waiting]):
+            if served in self._jobs and (not served.pending or self._jobs[served].done()):
+                self._finish(served)
+
+    def _finish(self, job: Job, failure: Exception | None = None) -> None:
+        self._runner.release(job)
         with self._changed:
-            del self._jobs[job]
-        if outcome is not None:
-            _settle(future, outcome)
+            future = self._jobs.pop(job)
+        try:
+            if not future.done():
+                _settle(future, failure or self._engine.respond(job))
+        except Exception as error:
+            _settle(future, error)
 
 
 def _settle(future: Outcome, outcome: dict[str, Any] | Exception) -> None:

@@ -30,7 +30,9 @@ def write_adapter(checkpoint, folder, **options):
 
 
 def logits(engine):
-    return engine.network.logits(engine.network.run(Tree.chain(TOKENS), [len(TOKENS) - 1])[0], range(VOCABULARY))
+    return engine.runner.network.logits(
+        engine.runner.network.run(Tree.chain(TOKENS), [len(TOKENS) - 1])[0], range(VOCABULARY)
+    )
 
 
 @pytest.mark.parametrize(

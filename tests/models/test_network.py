@@ -21,20 +21,20 @@ SEQUENCES = [np.append(STEM[:shared], tail) for shared, tail in [(40, [1, 2, 3])
 
 class Rig:
     def __init__(self, checkpoint):
-        folder = open_model(str(checkpoint))
-        self.pool = Pool(folder.architecture, 400)
+        self.folder = folder = open_model(str(checkpoint))
+        self.pool = Pool(folder.architecture, 400, taps=[4])
         self.network = Network(folder, self.pool, threads=2)
         self.reference = reference_model(checkpoint)
         self.expected = np.stack([reference_output(self.reference, tokens).logits[0, -1] for tokens in SEQUENCES])
 
-    def error(self, tree, rows):
-        logits = [self.network.logits(row, range(VOCABULARY)) for row in self.network.run(tree, rows)]
+    def error(self, tree, rows, network=None):
+        logits = [self.network.logits(row, range(VOCABULARY)) for row in (network or self.network).run(tree, rows)]
         return np.abs(logits - self.expected).max()
 
 
 @pytest.fixture(scope="module", params=ARCHITECTURES)
 def rig(request, tmp_path_factory):
-    return Rig(write_checkpoint(tmp_path_factory.mktemp(request.param), request.param, shard_size="200KB"))
+    return Rig(write_checkpoint(tmp_path_factory.mktemp("checkpoint"), request.param, shard_size="200KB"))
 
 
 def packed(slots=()):
@@ -46,6 +46,27 @@ def packed(slots=()):
 
 def test_a_tree_gives_each_sequence_its_own_logits(rig):
     assert rig.error(*packed()) < TOLERANCE
+
+
+def test_each_sequence_alone_gives_them_too(rig):
+    for tokens, expected in zip(SEQUENCES, rig.expected, strict=True):
+        (hidden,) = rig.network.run(Tree.chain(tokens), [len(tokens) - 1])
+        assert np.abs(rig.network.logits(hidden, range(VOCABULARY)) - expected).max() < TOLERANCE
+
+
+def test_fast_is_near_and_runs_int8_kernels(rig):
+    fast = Network(rig.folder, rig.pool, 2, "fast")
+    assert TOLERANCE < rig.error(*packed(), fast) < 0.15 * np.abs(rig.expected).max()
+    if platform.machine() in ("x86_64", "AMD64"):
+        assert sum("I8" in kernel.upper() for kernel in fast.kernels()) == 6 * 5
+
+
+def test_fast_scales_each_token_by_itself(rig):
+    fast, builder = Network(rig.folder, rig.pool, 2, "fast"), TreeBuilder()
+    fast._embeddings = fast._embeddings.copy()
+    fast._embeddings[2] *= 1000
+    rows = [builder.add(np.array([token]))[-1] for token in (1, 2)]
+    assert np.abs(fast.run(builder.build(), rows)[0] - fast.run(Tree.chain(np.array([1])), [0])[0]).max() < 0.05
 
 
 def test_cached_keys_and_values_give_the_same_logits(rig):
@@ -67,7 +88,10 @@ def test_the_comparison_catches_broken_positions(rig):
 def test_a_shallow_call_gives_that_layers_state_and_computes_no_more(rig):
     slots = rig.pool.take(len(STEM))
     hidden = rig.network.run(Tree.chain(STEM), [3, 39], slots, depth=4)
-    assert np.abs(hidden - reference_output(rig.reference, STEM).hidden_states[4][0, [3, 39]].numpy()).max() < 1e-3
+    expected = reference_output(rig.reference, STEM).hidden_states[4][0].numpy()
+    expected = expected / np.sqrt((expected**2).mean(axis=1, keepdims=True))
+    assert np.abs(hidden - expected[[3, 39]]).max() < 1e-3
+    assert np.abs(rig.pool.tapped(slots, range(5, 9), [4]) - [expected[5:9].mean(axis=0), expected[-1]]).max() < 1e-3
     assert rig.network._request.get_tensor("new.6").size == 0
     assert rig.pool.data[:8, :, slots].all()
     assert not rig.pool.data[8:, :, slots].any()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import resource
 import shutil
 import threading
@@ -13,9 +14,9 @@ import pytest
 from asktree.models.errors import ModelError
 from asktree.models.folder import MANIFEST, WEIGHTS
 from asktree.models.source import find_source
-from asktree.models.store import open_model
+from asktree.models.store import conversion_lock, open_model
 from asktree.settings import DEFAULT_MODEL
-from tests.helpers import asktree, assert_one_message
+from tests.helpers import ROOT, asktree, assert_one_message
 
 COMMIT = "c" * 40
 
@@ -86,6 +87,7 @@ def test_a_hub_model_is_fetched_once_and_then_starts_offline(hub, home):
     assert "/acme/tiny/resolve/v1/config.json" in hub.paths
     hub.paths.clear()
     assert asktree("convert", "--model", "acme/tiny@v1").stdout == first.stdout
+    assert asktree("convert", "--model", f"acme/tiny@{COMMIT}").stdout == first.stdout
     assert hub.paths == []
     folder = open_model(first.stdout.strip())
     assert (folder.name, folder.source, folder.release_date) == ("tiny", f"acme/tiny@{COMMIT}", "2026-01-02")
@@ -133,14 +135,19 @@ def test_processes_converting_at_once_convert_once(tiny, home):
     [
         ("config.json", {"model_type": "gpt2"}, "unsupported architecture 'gpt2'"),
         ("config.json", {"model_type": "granitemoehybrid", "layer_types": ["mamba"]}, "state-space"),
-        ("config.json", {"rope_parameters": {"rope_type": "yarn"}}, "RoPE scaling"),
-        ("config.json", {"attention_bias": True}, "attention_bias"),
+        ("config.json", {"rope_parameters": {"rope_type": "longrope"}}, "RoPE scaling of the type longrope"),
+        ("config.json", {"model_type": "mistral"}, "sliding window of 4,096"),
+        ("config.json", {"model_type": "qwen2", "use_sliding_window": True, "sliding_window": 512}, "sliding window"),
+        ("config.json", {"model_type": "qwen3", "num_experts": 8}, "experts"),
+        ("config.json", {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ("config.json", {"attention_bias": True}, "q_proj.bias"),
         ("config.json", {"hidden_act": "gelu"}, "gelu"),
         ("config.json", {"intermediate_size": 32}, "config.json implies"),
         ("config.json", {"num_hidden_layers": 7}, "layers.6"),
         ("config.json", {"num_hidden_layers": 5}, "layers.5"),
         ("tokenizer.json", {"pre_tokenizer": {"type": "Whitespace"}}, "byte-level BPE"),
         ("tokenizer_config.json", {"chat_template": "nothing"}, "chat template"),
+        ("tokenizer_config.json", {"chat_template": "{{ ''.__class__.__mro__ }}"}, "chat template.*unsafe"),
     ],
 )
 def test_what_cannot_be_run_is_refused_by_name(checkpoint, home, file, changes, words):
@@ -171,3 +178,32 @@ def test_a_damaged_or_newer_folder_is_refused(tiny, home):
     edit(path / MANIFEST, format=2)
     with pytest.raises(ModelError, match="Upgrade"):
         open_model(str(path))
+
+
+def test_a_copied_folder_serves_alone_and_is_never_written(checkpoint, home, tmp_path):
+    target = tmp_path / "air" / "gapped"
+    assert asktree("convert", "--model", checkpoint, "--output", target).stdout == f"{target}\n"
+    assert_one_message(asktree("convert", "--model", checkpoint, "--output", target), "not an empty folder")
+    for folder in (checkpoint, home):
+        shutil.rmtree(folder)
+    before = {path: path.stat().st_mtime_ns for path in (target, *target.iterdir())}
+    assert "answers" in json.loads(asktree("decide", ROOT / "examples" / "ticket.json", "--model", target).stdout)
+    assert {path: path.stat().st_mtime_ns for path in (target, *target.iterdir())} == before
+    assert not home.exists()
+
+
+def test_prune_removes_what_is_old_or_unfinished_and_nothing_else(tiny, checkpoint, home):
+    old, new = (open_model(str(path)).path for path in (checkpoint, tiny))
+    os.utime(old, (0, 0))
+    others = [home / "models" / name for name in (".killed.partial", ".busy.partial", "notes")]
+    for path in others:
+        path.mkdir()
+    listed = asktree("cache", "list").stdout
+    assert [word in listed for word in ("copy", "tiny", "unfinished", "notes")] == [True, True, True, False]
+    with conversion_lock(home / "models" / "busy"):
+        assert "Removed 2" in asktree("cache", "prune").stdout
+    assert set(kept(home)) == {new, *others[1:]}
+    assert_one_message(asktree("cache", "prune", "--model", "copy"), "no conversion")
+    assert "Removed 1" in asktree("cache", "prune", "--model", "tiny").stdout
+    assert "Kept 0" in asktree("cache", "prune", "--all").stdout
+    assert kept(home) == [others[2]]

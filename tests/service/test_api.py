@@ -1,3 +1,4 @@
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 
 import asktree
 from asktree.checks.oracle import max_difference
-from asktree.checks.samples import MIXED, STATE, log_text
+from asktree.samples import MIXED, STATE, log_text
 from tests.helpers import NOUL, body, choice, python
 
 
@@ -23,6 +24,23 @@ def test_decide_returns_what_the_server_does(decider, http):
     assert max_difference(ours["answers"], served.json()["answers"]) <= 1e-5
     assert {**ours, "answers": None} == {**served.json(), "answers": None}
     assert decider.fingerprint == served.headers["x-asktree-fingerprint"]
+
+
+def test_decide_many_is_lazy_in_order_and_equal_to_decide(decider):
+    numbers = itertools.count()
+    results = decider.decide_many((f"text {number}" for number in numbers), {"q": NOUL})
+    for number, found in zip(range(30), results, strict=False):
+        assert max_difference(found["answers"], decider.decide(f"text {number}", {"q": NOUL})["answers"]) <= 1e-5
+    assert next(numbers) <= 30 + 65
+
+
+def test_decide_many_raises_in_the_bad_states_place(decider):
+    results = decider.decide_many(["a", "b", float("nan"), "c"], {"q": NOUL})
+    assert len(list(itertools.islice(results, 2))) == 2
+    with pytest.raises(asktree.RequestError, match="index 2"):
+        next(results)
+    with pytest.raises(TypeError, match="iterable of states"):
+        decider.decide_many("one text", {"q": NOUL})
 
 
 def test_threads_can_share_a_decider(decider):

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from asktree import __version__
-from asktree.checks.samples import MIXED, STATE
+from asktree.samples import MIXED, STATE
 from tests.helpers import ROOT, asktree, assert_one_message, body, python
 
 EXAMPLE = ROOT / "examples" / "ticket.json"
@@ -43,7 +43,7 @@ def test_decide_reads_standard_input_and_traces_each_call(tiny):
     )
     assert list(json.loads(result.stdout)["answers"]) == list(MIXED)
     (line,) = [line for line in result.stderr.splitlines() if line.startswith("infer")]
-    assert re.fullmatch(r"infer tokens=\d+ cached=\d+ prompts=15 time=\d+ms", line)
+    assert re.fullmatch(r"infer tokens=\d+ cached=\d+ prompts=15 layers=6 time=\d+ms", line)
 
 
 def test_decide_never_overwrites(tiny, tmp_path):
@@ -73,17 +73,26 @@ def test_an_empty_key_does_not_open_the_server():
 
 def test_the_checks_pass_and_can_fail(tiny):
     passed = python(ROOT / "check.py", "--model", tiny, "--threads", 1)
-    assert (passed.returncode, passed.stdout.count(" ok")) == (0, 2), passed.stdout + passed.stderr
+    assert (passed.returncode, passed.stdout.count(" ok")) == (0, 4), passed.stdout + passed.stderr
     broken = (
         "import numpy, asktree.tree as t, asktree.checks.packed as p; t.Tree.mask = lambda s: "
         f"numpy.tri(len(s), len(s.past) + len(s), len(s.past), bool); raise SystemExit(p.main(['--model', r'{tiny}']))"
     )
     failed = python("-c", broken)
-    assert (failed.returncode, failed.stdout.count("FAILED")) == (1, 2)
+    assert (failed.returncode, failed.stdout.count("FAILED")) == (1, 4)
 
 
-def test_snapshots_pass_on_their_own_server(tiny):
-    result = python(ROOT / "snapshots.py", "--model", tiny, "--threads", 1)
+def test_bench_replays_a_file_or_built_in_requests(tiny, tmp_path):
+    (tmp_path / "two.jsonl").write_text(f"{json.dumps(body('a'))}\n{json.dumps(body('b'))}\n")
+    for file, workloads in (([], 4), ([EXAMPLE], 1), ([tmp_path / "two.jsonl"], 1)):
+        rows = asktree("bench", *file, "--model", tiny, "--seconds=0.05").stdout.splitlines()[1:-1]
+        assert len(rows) == workloads
+        assert all(float(row.split()[-5].replace(",", "")) > 10 for row in rows)  # tokens, so no lap was cached
+
+
+@pytest.mark.parametrize("precision", ["exact", "fast"])
+def test_snapshots_pass_on_their_own_server(tiny, precision):
+    result = python(ROOT / "snapshots.py", "--model", tiny, "--threads", 1, "--precision", precision)
     assert (result.returncode, result.stdout.count(" ok")) == (0, 8), result.stdout + result.stderr
 
 

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 import tokenizers
 
-from asktree.checks.oracle import answer_alone, make_request, max_difference
-from asktree.checks.samples import MIXED, STATE, log_text, yes_no_questions
+from asktree.checks.oracle import answer_alone, max_difference
 from asktree.errors import RequestError
 from asktree.models.errors import InferenceError, ModelError
-from tests.helpers import NOUL, choice, score
+from asktree.samples import MIXED, STATE, log_text, yes_no_questions
+from asktree.schema import make_request
+from tests.helpers import NOUL, choice, poisoned, score
 from tests.tiny import CONTROL
 
 BOUND = 1e-5
@@ -33,7 +34,7 @@ def test_packed_answers_equal_each_prompt_alone(make_engine, readout, settings):
     for state in (STATE, STATE, log_text(70), log_text(80), "", {"a": [1]}):
         alone = answer_alone(engine, make_request(state, MIXED))
         assert max_difference(ask(engine, state, MIXED), alone.answers) <= BOUND
-        engine.cache.check_integrity()
+        engine.runner.cache.check_integrity()
         assert engine.stats.cache_bytes <= engine.stats.cache_limit_bytes
 
 
@@ -77,7 +78,7 @@ def test_equal_prefixes_in_flight_are_computed_once(make_engine):
     jobs = [engine.prepare(make_request(log_text(100), {"q": NOUL})) for _ in range(3)]
     while waiting := [job for job in jobs if job.pending]:
         for job in waiting:
-            engine.step(job)
+            engine.runner.step(job)
     assert engine.stats.tokens_computed <= jobs[0].input_tokens + 2
 
 
@@ -142,13 +143,10 @@ def test_token_ids_equal_the_checkpoints_own(engine, tiny, text):
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_a_model_that_returns_nan_fails_that_request_alone(make_engine, poison):
-    engine = make_engine()
-    (token,) = engine.tokenizer.encode(["~"])[0]
-    engine.network._embeddings = engine.network._embeddings.copy()
-    engine.network._embeddings[token] = poison
+    engine = poisoned(make_engine(), "~", poison)
     with pytest.raises(InferenceError, match="NaN or infinity"):
         ask(engine, f"{STATE}~", MIXED)
-    engine.cache.check_integrity()
+    engine.runner.cache.check_integrity()
     assert max_difference(ask(engine, STATE, MIXED), answer_alone(engine, make_request(STATE, MIXED)).answers) <= BOUND
 
 
@@ -181,3 +179,18 @@ def test_a_context_past_the_models_is_refused(make_engine):
 def test_the_fingerprint_follows_what_changes_answers(engine, make_engine):
     assert make_engine(threads=2, state_cache=0, name="other").fingerprint == engine.fingerprint
     assert make_engine(readout="per-option").fingerprint != engine.fingerprint
+    assert make_engine(precision="fast").fingerprint != engine.fingerprint
+
+
+@pytest.mark.parametrize("settings", [{}, {"batch_tokens": 150, "state_cache": 0, "ctx": 900}])
+def test_many_requests_come_back_in_order_each_with_its_own_answer_or_error(make_engine, settings):
+    engine = poisoned(make_engine(**settings), "~")
+    states = ["a", log_text(80), "~", "b", "x" * 500_000, "a", *(log_text(2, seed) for seed in range(12))]
+    requests = [make_request(state, {"q": NOUL}) for state in states]
+    outcomes = list(engine.answer_many(requests))
+    assert [type(outcome) for outcome in outcomes[:5]] == [dict, dict, InferenceError, dict, RequestError]
+    assert engine.stats.shared_calls
+    engine.runner.cache.check_integrity()
+    for request, outcome in zip(requests, outcomes, strict=True):
+        if isinstance(outcome, dict):
+            assert max_difference(outcome["answers"], answer_alone(engine, request).answers) <= BOUND

@@ -3,15 +3,17 @@ import math
 
 import pytest
 
-from asktree.checks.oracle import make_request
 from asktree.errors import FileError
 from asktree.evaluation.report import as_html, as_text
 from asktree.evaluation.run import evaluate
 from asktree.files.labels import read_label
+from asktree.files.questions import Questionnaire
 from asktree.files.rows import read_request_rows, read_table_rows
+from asktree.schema import make_request
 from tests.helpers import NOUL, ROOT, asktree, assert_one_message, body, choice, score
 
 LEVELS = score(["low", "mid", "high"])
+ASKED = Questionnaire({"q": NOUL}, make_request("", {"q": NOUL}).questions, {})
 TABLE = [ROOT / "examples" / "tickets.csv", "--questions", ROOT / "examples" / "ticket.json"]
 
 
@@ -28,7 +30,7 @@ def evaluated(tmp_path, question, cases):
     ]
     answers = (answer for _, answer in cases)
     files = {"set": list(read_request_rows(write_rows(tmp_path / "set.jsonl", rows)))}
-    return evaluate(files, lambda row: {"q": next(answers)}, "model", None)
+    return evaluate(files, lambda rows: ({"q": next(answers)} for _ in rows), "model", None)
 
 
 def test_yes_no_figures(tmp_path):
@@ -85,7 +87,7 @@ CLEAN = 'text,q\n"Café, closed\nagain",yes\nfine,no\n'
 )
 def test_a_table_as_people_save_it_gives_the_clean_rows(tmp_path, content):
     (tmp_path / "rows.csv").write_bytes(content)
-    rows = read_table_rows(tmp_path / "rows.csv", {"q": NOUL}, [], {"q": "q"})
+    rows = read_table_rows(tmp_path / "rows.csv", ASKED, [], {"q": "q"})
     assert [(row.request.state, row.labels) for row in rows] == [
         ("Café, closed\nagain", {"q": "true"}),
         ("fine", {"q": "false"}),
@@ -101,14 +103,15 @@ def test_a_table_as_people_save_it_gives_the_clean_rows(tmp_path, content):
         ("text,label\nfine,no\n", "no column is named 'q'.*--label"),
         ("text,q,q\nfine,no,yes\n", "more than one column"),
         ("subject,body,q\na,b,no\n", "which column is the text.*--text"),
-        ("PK\3\4", "not a text file"),
+        ("PK\3\4", "not an xlsx file"),
+        ("%PDF-1.7", "not a text file"),
         ("\n", "empty"),
     ],
 )
 def test_an_unclear_table_gets_its_cause(tmp_path, content, message):
     (tmp_path / "rows.csv").write_text(content)
     with pytest.raises(FileError, match=message):
-        list(read_table_rows(tmp_path / "rows.csv", {"q": NOUL}, [], {"q": "q"}))
+        list(read_table_rows(tmp_path / "rows.csv", ASKED, [], {"q": "q"}))
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from asktree.checks.oracle import make_request
-from asktree.checks.samples import MIXED, STATE
 from asktree.files.labels import read_label
+from asktree.samples import MIXED, STATE
+from asktree.schema import make_request
 from tests.helpers import ROOT, python
 from training.data import written_groups
 from training.examples import Example
@@ -32,13 +32,12 @@ def test_training_reads_the_numbers_that_the_engine_reads(tiny, engine):
 
     job = engine.prepare(make_request(STATE, MIXED))
     while job.pending:
-        engine.step(job)
-    engine.release(job)
+        engine.runner.step(job)
+    engine.runner.release(job)
     trained = train.read_replies(train.load_model(str(tiny), 2, 0), [Example(p, None, 1, "") for p in job.prompts])
-    logits = iter(job.logits)
     for reading, found in zip(job.readings.values(), trained, strict=True):
         assert found.exp().tolist() == pytest.approx(
-            replace(reading, temperature=1).probabilities(logits, []), abs=1e-5
+            np.exp(replace(reading, temperature=1).log_probabilities(job.results)), abs=1e-5
         )
 
 

@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from asktree.tree import Tree, TreeBuilder
+from asktree.tree import Tree, TreeBuilder, cut_blocks
 
 
 def ints(values):
@@ -77,3 +77,22 @@ def test_a_chain_has_the_causal_mask():
 def test_an_empty_sequence_is_refused():
     with pytest.raises(ValueError, match="at least one"):
         TreeBuilder().add(ints([]))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_blocks_hold_exactly_what_the_mask_does(seed):
+    rng, builder = np.random.default_rng(seed), TreeBuilder()
+    for _ in range(rng.integers(1, 20)):
+        builder.add(rng.integers(3, size=rng.integers(1, 30)), np.arange(rng.integers(40)))
+    mask = builder.build().mask()
+    blocks = cut_blocks(mask, -(-len(mask) // 16) * 16)
+    seen = [keys[row].tolist() for keys, rows in zip(*blocks, strict=True) for row in rows]
+    assert seen[: len(mask)] == [np.flatnonzero(row).tolist() for row in mask]
+    assert all(seen)
+
+
+def test_attention_does_not_pay_for_other_branches():
+    builder = TreeBuilder()
+    for branch in range(12):
+        builder.add(np.full(32, branch))
+    assert cut_blocks(builder.build().mask(), 384).keys.shape == (12, 32)

@@ -13,7 +13,7 @@ import pytest
 import typesafe_sdk
 
 from asktree.checks.oracle import max_difference
-from asktree.checks.samples import MIXED, log_text
+from asktree.samples import MIXED, log_text
 from tests.helpers import ROOT, body
 
 KEY = "test-key"

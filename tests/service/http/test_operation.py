@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from asktree.checks.samples import log_text
+from asktree.samples import log_text
 from tests.helpers import body, wait_until
 
 LONG = body(log_text(90))  # hundreds of calls, at one token to a call

@@ -1,4 +1,4 @@
-from asktree.checks.samples import MIXED
+from asktree.samples import MIXED
 from benchmarks.soak import soak
 
 

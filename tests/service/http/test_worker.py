@@ -8,8 +8,7 @@ from types import SimpleNamespace
 import pytest
 from starlette.testclient import TestClient
 
-from asktree.checks.oracle import answer_alone, make_request, max_difference
-from asktree.checks.samples import log_text, yes_no_questions
+from asktree.checks.oracle import answer_alone, max_difference
 from asktree.http import server
 from asktree.http.app import create_app
 from asktree.http.errors import HttpError
@@ -17,7 +16,9 @@ from asktree.http.routes import Service
 from asktree.http.settings import ServerSettings
 from asktree.http.worker import Worker
 from asktree.models.errors import InferenceError
-from tests.helpers import NOUL, body, wait_until
+from asktree.samples import log_text, yes_no_questions
+from asktree.schema import make_request
+from tests.helpers import NOUL, body, poisoned, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +30,7 @@ def _every_call_takes_a_second(monkeypatch):
 def held_worker(engine, max_wait=1e9):
     """A worker that waits at the end of its first call until the gate opens."""
     gate, worker = threading.Event(), Worker(engine, max_wait)
-    engine.on_call = lambda report: gate.wait(120)
+    engine.runner.on_call = lambda report: gate.wait(120)
     try:
         yield worker, gate
     finally:
@@ -68,7 +69,7 @@ def test_small_requests_do_not_starve_a_large_one(make_engine):
 
 def test_a_full_queue_refuses_with_a_wait_from_the_backlog(make_engine):
     engine = make_engine()
-    engine.seconds_left = lambda jobs: 3.0 * len(jobs)
+    engine.runner.seconds_left = lambda jobs: 3.0 * len(jobs)
     with held_worker(engine, max_wait=8) as (worker, _):
         accepted = [worker.submit(job(engine, text)) for text in "ab"]
         with pytest.raises(HttpError) as refusal:
@@ -82,9 +83,12 @@ def test_requests_on_one_state_share_its_cost_and_its_memory(make_engine, engine
     state = log_text(240)
     engine = make_engine(ctx=job(engine, state).longest, state_cache=0, batch_tokens=32)
     large, small, other = job(engine, state, yes_no_questions(9)), job(engine, state), job(engine, log_text(230, 1))
-    assert engine.seconds_left([large, small]) - engine.seconds_left([large]) < engine.seconds_left([small]) / 2
-    engine.step(large)
-    assert engine.can_step(small) and not engine.can_step(other)
+    assert (
+        engine.runner.seconds_left([large, small]) - engine.runner.seconds_left([large])
+        < engine.runner.seconds_left([small]) / 2
+    )
+    engine.runner.step(large)
+    assert engine.runner.can_step(small) and not engine.runner.can_step(other)
 
 
 def test_a_request_that_waits_for_memory_is_not_overtaken_for_ever(make_engine, engine):
@@ -95,7 +99,7 @@ def test_a_request_that_waits_for_memory_is_not_overtaken_for_ever(make_engine, 
         for number, each in enumerate(jobs):
             worker.submit(each).add_done_callback(lambda _, number=number: finished.append(number))
             wait_until(lambda: engine.stats.calls)
-        assert not engine.can_step(jobs[1])
+        assert not engine.runner.can_step(jobs[1])
         gate.set()
         wait_until(lambda: len(finished) == 5)
     assert finished == [0, 1, 2, 3, 4]
@@ -116,7 +120,7 @@ def test_long_requests_take_turns_when_memory_holds_only_some(make_engine, engin
         futures = [worker.submit(jobs[0])]
         wait_until(lambda: engine.stats.calls)
         futures += [worker.submit(each) for each in jobs[1:]]
-        assert not engine.can_step(jobs[1])
+        assert not engine.runner.can_step(jobs[1])
         gate.set()
         answers = [future.result(120)["answers"] for future in futures]
     assert engine.stats.tokens_computed <= sum(each.input_tokens for each in jobs)
@@ -134,11 +138,11 @@ def test_a_failed_call_fails_its_own_request_alone(make_engine, monkeypatch, err
     service = Service(make_engine(), ServerSettings())
     http = TestClient(create_app(service))
     with monkeypatch.context() as patch:
-        patch.setattr(service.engine.network, "run", fail)
+        patch.setattr(service.engine.runner.network, "run", fail)
         failed = http.post("/v1/systemone", json=body())
     assert (failed.status_code, failed.json()["detail"]["error_type"]) == (500, error_type)
     assert http.post("/v1/systemone", json=body()).status_code == 200
-    service.engine.cache.check_integrity()
+    service.engine.runner.cache.check_integrity()
     service.worker.stop()
 
 
@@ -149,3 +153,30 @@ def test_an_exposed_server_without_a_key_warns(engine, monkeypatch, caplog, host
     monkeypatch.setattr(server._Server, "run", lambda *_: None)
     server.serve(engine, SimpleNamespace(getsockname=lambda: (host, 8017)), ServerSettings(api_keys=keys))
     assert ("without an API key" in caplog.text) == warns
+
+
+def test_waiting_requests_share_a_call_and_keep_their_own_answers(make_engine):
+    engine = make_engine()
+    requests = [make_request(state, {"q": NOUL}) for state in ("first", "a", "b", "a", "a")]
+    with held_worker(engine) as (worker, gate):
+        futures = [worker.submit(engine.prepare(requests[0]))]
+        wait_until(lambda: engine.stats.calls)  # the first did not wait for company
+        futures += [worker.submit(engine.prepare(own, key)) for own, key in zip(requests[1:], "xxxy", strict=True)]
+        gate.set()
+        answers = [future.result(120)["answers"] for future in futures]
+    assert (engine.stats.calls, engine.stats.shared_calls) == (2, 1)
+    engine.runner.cache.check_integrity()
+    for request, found in zip(requests, answers, strict=True):
+        assert max_difference(found, answer_alone(engine, request).answers) <= 1e-5
+
+
+@pytest.mark.parametrize("states", [["a", "~", "b"], ["~", "a", "b"]])
+def test_a_request_that_spoils_a_shared_call_fails_alone(make_engine, states):
+    engine = poisoned(make_engine(), "~")
+    with held_worker(engine) as (worker, gate):
+        worker.submit(job(engine, "first"))
+        wait_until(lambda: engine.stats.calls)
+        futures = [worker.submit(job(engine, state)) for state in states]
+        gate.set()
+        assert [future.exception(120) is not None for future in futures] == [state == "~" for state in states]
+    engine.runner.cache.check_integrity()

@@ -1,4 +1,4 @@
-"""Texts and questions for the checks and benchmarks."""
+"""Texts and questions for `asktree bench`, the checks and the benchmarks."""
 
 import random
 from typing import Any

@@ -1,0 +1,78 @@
+"""A checkpoint's tokenizer.json → a converted folder's tokenizer, which knows no control tokens."""
+
+import json
+import random
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import openvino as ov
+import tokenizers
+
+from asktree.models.errors import ModelError
+from asktree.models.folder import PLAIN_TOKENIZER, TOKENIZER
+from asktree.models.tokenizer import GraphTokenizer
+from asktree.models.tokenizer_graph import build_tokenizer_graph
+
+_AWKWARD = (
+    *("", "a\0b\0", "e\u0301", "1234567", "a  1\n\n2", " " * 3000, "👩‍👩‍👧 🎯", "I'LL it's", "x\r\n\r\n y\t"),
+    *("Привет, мир", "配送が遅い。", "مرحبا ٣", '{"a": [1.5, null], "b_c": "d"}', "The quick brown fox jumps."),
+)
+_ALPHABET = "abT 's\n\r\t  12.,!-_é中😀\0\u0301\u00a0\u2028\u180e\x1c\x85٣²"
+
+
+class Vocabulary(NamedTuple):
+    size: int
+    control_tokens: dict[str, int]
+
+
+def convert_tokenizer(original: Mapping[str, Any], folder: Path) -> Vocabulary:
+    """Writes an openvino-tokenizers graph if one splits texts as the original does, or else a plain tokenizer.json."""
+    control = {token["content"]: token["id"] for token in original.get("added_tokens") or []}
+    plain = {**original, "added_tokens": [], "post_processor": None, "truncation": None, "padding": None}
+    plain |= {step: _without_leading_space(original.get(step)) for step in ("normalizer", "pre_tokenizer")}
+    try:
+        reference = tokenizers.Tokenizer.from_str(json.dumps(plain))
+    except Exception as error:  # the library raises nothing narrower
+        raise ModelError(f"tokenizer.json cannot be read: {error}.") from None
+    description = json.loads(reference.to_str())  # with every optional key present
+    model = description["model"]
+    if model["type"] != "BPE" or not (model["byte_fallback"] or '"ByteLevel"' in json.dumps(plain["pre_tokenizer"])):
+        raise ModelError("unsupported tokenizer: asktree reads byte-level BPE, and BPE with byte fallback.")
+
+    rng = random.Random(0)
+    texts = [*_AWKWARD, *control, *("".join(rng.choices(_ALPHABET, k=rng.randint(1, 24))) for _ in range(2000))]
+    expected, control_ids = [reference.encode(text).ids for text in texts], set(control.values())
+    for text, ids in zip(texts, expected, strict=True):
+        if not control_ids.isdisjoint(ids):
+            raise ModelError(f"unsupported tokenizer: the plain text {text[:40]!a} gives a control token.")
+    if not _write_graph(description, folder / TOKENIZER, texts, expected):
+        (folder / PLAIN_TOKENIZER).write_text(reference.to_str(), "utf-8")
+    return Vocabulary(max([*model["vocab"].values(), *control_ids]) + 1, control)
+
+
+def _write_graph(description: Mapping[str, Any], target: Path, texts: list[str], expected: list[list[int]]) -> bool:
+    if (graph := build_tokenizer_graph(description)) is None:
+        return False
+    try:
+        ov.save_model(graph, target, compress_to_fp16=False)
+    except RuntimeError as error:
+        raise ModelError(f"cannot write {target}. Is the disk full?") from error
+    if [ids.tolist() for ids in GraphTokenizer(target).encode(texts)] == expected:
+        return True
+    for file in (target, target.with_suffix(".bin")):
+        file.unlink()
+    return False
+
+
+def _without_leading_space(step: Any) -> Any:
+    """SentencePiece starts every text with a space. A prompt is tokenized in parts, and must not get one in each."""
+    if isinstance(step, list):
+        return [own for own in map(_without_leading_space, step) if own]
+    if not isinstance(step, dict):
+        return step
+    if step.get("type") == "Prepend":
+        return None
+    if step.get("type") == "Metaspace":
+        return {**step, "prepend_scheme": "never"} | ({"add_prefix_space": False} if "add_prefix_space" in step else {})
+    return {key: _without_leading_space(value) for key, value in step.items()}

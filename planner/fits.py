@@ -1,0 +1,83 @@
+"""What was learned about one question from labels, and how it turns a reading into probabilities."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from asktree.planner.chain import Floats
+from asktree.planner.questions import Question
+
+# What a head's prompt holds, in order. A state alone is shared by every question that is fitted so.
+Layout = Literal["state", "state-question", "question-state"]
+Pooling = Literal["mean", "last", "both"]
+POOLINGS: tuple[Pooling, ...] = get_args(Pooling)
+
+_POOLED = {"mean": slice(0, 1), "last": slice(1, 2), "both": slice(0, 2)}
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """A linear map of the hidden states after `depth` layers."""
+
+    layout: Layout
+    depth: int
+    pooling: Pooling
+    weights: Floats  # [features, outcomes]
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """An outcome's score is `readout` × its ordinary log-probability, plus the head's output, plus its bias.
+
+    Labels say nothing about an outcome without examples, except that it is rare. So those in `unseen` are read
+    as without a fit, with their odds against the rest lowered by `unseen_shift`.
+    """
+
+    readout: float
+    bias: Floats  # [outcomes]
+    head: Head | None = None
+    unseen: tuple[int, ...] = ()
+    unseen_shift: float = 0.0
+
+    @property
+    def reads_logits(self) -> bool:
+        return bool(self.readout or self.unseen)
+
+    def log_probabilities(self, ordinary: Floats | None, tapped: Floats | None) -> Floats:
+        """From [rows, outcomes] and [rows, 2, hidden]. Either is None if this rule does not read it."""
+        scores = self.bias[None]
+        if ordinary is not None:
+            scores = scores + self.readout * floored(ordinary)
+        if self.head and tapped is not None:
+            # einsum, as a matrix product would wake the BLAS library's threads.
+            scores = scores + np.einsum("rf,fo->ro", features(tapped, self.head.pooling), self.head.weights)
+        if ordinary is not None and self.unseen:
+            unseen = np.isin(np.arange(len(self.bias)), self.unseen)
+            seen = scores - _log_sum(scores[:, ~unseen]) + _log_sum(floored(ordinary)[:, ~unseen])
+            scores = np.where(unseen, floored(ordinary) + self.unseen_shift, seen)
+        return scores - _log_sum(scores)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Its arrays follow the order of `question.criteria`. A rule of None leaves the ordinary readout alone."""
+
+    name: str  # the question's id when it was fitted
+    question: Question
+    rule: Rule | None
+    long_rule: Rule | None  # for states that are not short; it never has the question first
+    abstain_below: float | None = None  # confidence
+
+
+def features(tapped: Floats, pooling: Pooling) -> Floats:
+    return tapped[:, _POOLED[pooling]].reshape(len(tapped), -1)
+
+
+def floored(log_probabilities: Floats) -> Floats:
+    """A pooled threshold gives a level no probability at all, which no weight could correct."""
+    return np.maximum(log_probabilities, -12.0)
+
+
+def _log_sum(scores: Floats) -> Floats:
+    return np.asarray(np.logaddexp.reduce(scores, axis=1, keepdims=True))

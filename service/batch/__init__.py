@@ -1,0 +1,1 @@
+"""Labelling whole files: rows → requests → new columns, with progress kept on disk."""

@@ -1,0 +1,94 @@
+"""Answering rows' tasks on Ray Data, with one engine in each actor."""
+
+import itertools
+import logging
+import os
+import pickle
+from collections.abc import Generator, Iterable
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from asktree.batch.local import run_tasks
+from asktree.batch.sheets import Result, Task
+from asktree.engine import Engine
+from asktree.errors import ServerError
+from asktree.models.errors import ModelError
+from asktree.models.machine import usable_cores
+from asktree.settings import Settings
+
+log = logging.getLogger(__name__)
+
+LOCAL = "local"
+
+_BLOCK = 32  # rows that an actor takes at a time, and that its death costs
+_ACTOR_CPUS = 4  # by default; more threads on one call gain less than more actors do
+
+
+class _Actor:
+    def __init__(self, settings: Settings, fingerprint: str) -> None:
+        self._engine = Engine(settings)
+        if self._engine.fingerprint != fingerprint:
+            raise ModelError("a Ray worker has other weights or another release of asktree than this machine.")
+
+    def __call__(self, batch: Any) -> Any:
+        results = [list(run_tasks(self._engine, pickle.loads(block))) for block in batch["tasks"].to_pylist()]
+        return pa.table({"results": list(map(pickle.dumps, results))})
+
+
+def run_on_ray(
+    address: str, settings: Settings, fingerprint: str, tasks: Iterable[Task]
+) -> Generator[Result, None, None]:
+    """In order. Ray starts a dead actor again, and gives its rows to another."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    try:
+        import ray
+        import ray.data
+    except ImportError:
+        raise ServerError("--ray needs Ray. Install it with: pip install 'asktree[ray]'.") from None
+    own = {"num_cpus": usable_cores(), "include_dashboard": False} if address == LOCAL else {}
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **own)
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise ServerError(f"cannot join the Ray cluster at {address}: {error}") from None
+    try:
+        threads, actors = _share_out(
+            [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]], settings.threads
+        )
+        # The rows wait in Ray's object store, which spills to disk. So workers need no shared file system.
+        tasks = iter(tasks)
+        blocks = iter(lambda: list(itertools.islice(tasks, _BLOCK)), [])
+        stored = [ray.put(pa.table({"tasks": [pickle.dumps(block)]})) for block in blocks]
+        if not stored:
+            return
+        log.info("Running on Ray: %d workers with %d threads each", actors, threads)
+        context = ray.data.DataContext.get_current()
+        context.execution_options.preserve_order, context.enable_progress_bars = True, False
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        answered = ray.data.from_arrow_refs(stored).map_batches(
+            _Actor,
+            batch_size=None,
+            batch_format="pyarrow",
+            fn_constructor_args=(replace(settings, threads=threads), fingerprint),
+            compute=ray.data.ActorPoolStrategy(size=min(actors, len(stored))),
+            num_cpus=threads,
+            max_restarts=-1,
+            max_task_retries=-1,
+        )
+        for batch in answered.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+            for block in batch["results"].to_pylist():
+                yield from pickle.loads(block)
+    except ray.exceptions.RayError as error:
+        raise ServerError(f"the job failed on Ray: {str(error).strip().splitlines()[-1]}") from None
+    finally:
+        ray.shutdown()
+
+
+def _share_out(cpus: list[int], threads: int | None) -> tuple[int, int]:
+    """The threads of each actor, and the number of actors, for nodes with these CPUs."""
+    largest = max(cpus, default=0)
+    if largest < (threads or 1):
+        raise ServerError(f"the Ray cluster's largest node has {largest} CPUs, and a worker needs {threads or 1}.")
+    threads = threads or max(range(1, _ACTOR_CPUS + 1), key=lambda own: (sum(n - n % own for n in cpus), own))
+    return threads, sum(node // threads for node in cpus)

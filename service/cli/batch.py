@@ -1,0 +1,123 @@
+"""Answer questions about every row of a table, and write it back with the answers as new columns."""
+
+import argparse
+import hashlib
+import json
+import sys
+import time
+from contextlib import nullcontext
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from asktree.cli.flags import add_engine_flags, engine_settings, whole
+from asktree.cli.running import CommandError
+from asktree.cli.tables import add_table_flags, table_options
+from asktree.errors import preview
+from asktree.files.atomic import check_output, new_file
+from asktree.files.table import SUFFIXES, Format, Table, loose
+from asktree.table import printable
+
+if TYPE_CHECKING:
+    from asktree.batch.run import Summary
+    from asktree.files.questions import Questionnaire
+    from asktree.files.states import States
+
+_ROWS_FAILED = 3  # the exit status
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("input", type=Path, metavar="INPUT", help="CSV, TSV, JSON Lines, Parquet or xlsx; - is standard input")
+    add("--output", type=Path, default=Path("-"), metavar="OUTPUT", help="the new file; by default standard output")
+    add("--format", choices=get_args(Format), help="the output's format; by default its suffix's, or the input's")
+    add("--force", action="store_true", help="replace an existing output")
+    add_table_flags(parser)
+    add("--probabilities", action="store_true", help="also add a column for each outcome's probability")
+    add("--sample", type=whole(1), metavar="N", help="answer nothing, and write N varied rows as a sheet to label")
+    add("--ray", metavar="ADDRESS", help="run on this Ray cluster; 'local' starts one. --threads is for each worker")
+    add_engine_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from asktree.files.questions import read_questions
+    from asktree.files.reading import STANDARD, describe, open_table
+    from asktree.files.states import States, wanted_columns
+    from asktree.files.text import located
+
+    if args.output == STANDARD:
+        args.output = None
+    else:
+        check_output(args.output, args.force, [args.input, args.questions])
+        args.format = args.format or SUFFIXES.get(args.output.suffix.lower())
+        if not args.format:
+            raise CommandError(f"{args.output} has none of the suffixes {', '.join(SUFFIXES)}. Use one, or --format.")
+    if not args.questions and (args.text or args.sample):
+        raise CommandError("--text and --sample need --questions.")
+    asked = read_questions(args.questions) if args.questions else None
+    with open_table(args.input, wanted_columns(asked, args.text) if asked else [], table_options(args)) as table:
+        args.format = args.format or table.format
+        if not args.output and args.format in ("parquet", "xlsx") and sys.stdout.isatty():
+            raise CommandError(f"{args.format} is not for a terminal. Give --output, or --format csv.")
+        with located(describe(args.input)):
+            states = States(table, asked, args.text, dict.fromkeys(asked.questions, "")) if asked else None
+        if asked and states and args.sample:
+            return _sample(args, table, asked, states)
+        return _answer(args, table, asked, states)
+
+
+def _answer(args: argparse.Namespace, table: Table, asked: "Questionnaire | None", states: "States | None") -> int:
+    from asktree.batch.cluster import run_on_ray
+    from asktree.batch.local import run_tasks
+    from asktree.batch.run import Batch
+    from asktree.batch.sheets import QuestionSheet, RequestSheet
+    from asktree.engine import Engine
+    from asktree.selection import select
+
+    began, settings = time.perf_counter(), engine_settings(args)
+    if asked and states:
+        selection = select(settings)
+        sheet: QuestionSheet | RequestSheet = QuestionSheet(table, asked, states, args.probabilities, selection.fits)
+    else:
+        sheet, selection = RequestSheet(table), select(settings)
+    if args.ray:
+        batch = Batch(table, sheet, partial(run_on_ray, args.ray, settings, selection.fingerprint), args.format)
+    else:
+        batch = Batch(table, sheet, lambda tasks: run_tasks(Engine(settings), tasks), args.format)
+    if args.output:
+        asking = [asked and [asked.wire, asked.columns], args.text, args.probabilities, asdict(table_options(args))]
+        digest = hashlib.sha256(json.dumps(asking).encode()).hexdigest()
+        batch.to_file(
+            args.output, args.force, {"questions or columns": digest, "model or profile": selection.fingerprint}
+        )
+    else:
+        batch.to_stream(sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+    _report(batch.summary, sheet.columns[-1].name, time.perf_counter() - began)
+    return _ROWS_FAILED if batch.summary.failed else 0
+
+
+def _report(summary: "Summary", error_column: str, seconds: float) -> None:
+    answered = summary.rows - summary.blank - summary.failed
+    counts = f"{answered:,} answered, {summary.blank:,} blank, {summary.failed:,} failed"
+    print(f"{summary.rows:,} rows in {seconds:,.0f} s: {counts}.", file=sys.stderr)
+    if summary.failed:
+        print(printable(f"See the column {preview(error_column)}. First, {summary.first_error}"), file=sys.stderr)
+
+
+def _sample(args: argparse.Namespace, table: Table, asked: "Questionnaire", states: "States") -> int:
+
+    from asktree.batch.sample import sample_table
+    from asktree.files.writing import Column, survey, write_table
+
+    sample, labels = sample_table(table, states, args.sample), [Column(name, str) for name in asked.questions]
+    if twice := next((name for name in asked.questions if loose(name) in map(loose, sample.header)), None):
+        raise CommandError(f"{preview(twice)} is both a text column and a question's id. Rename the question.")
+    surveyed = survey(sample, args.format, labels)
+    with new_file(args.output, args.force) if args.output else nullcontext(sys.stdout.buffer) as file:
+        write_table(file, args.format, sample, surveyed, labels, [[None] * len(labels)] * surveyed.rows)
+    print(
+        f"{surveyed.rows:,} rows to label, in the columns {', '.join(map(preview, asked.questions))}.", file=sys.stderr
+    )
+    return 0

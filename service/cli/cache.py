@@ -1,0 +1,63 @@
+"""Show or free the disk that converted models take."""
+
+import argparse
+import time
+from typing import TYPE_CHECKING
+
+from asktree.cli.flags import whole
+from asktree.cli.running import CommandError
+from asktree.errors import preview
+from asktree.table import format_table
+
+if TYPE_CHECKING:
+    from asktree.models.housekeeping import Conversion
+
+_DAY = 86_400  # seconds
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, dest="action")
+    actions.add_parser("list", help="show each conversion's size and last use")
+    prune = actions.add_parser("prune", help="remove unfinished conversions, and those not used lately")
+    which = prune.add_mutually_exclusive_group()
+    which.add_argument("--days", type=whole(0), default=30, metavar="N", help="unused for this long (default: 30)")
+    which.add_argument("--model", help="remove this model's conversions instead, as `list` names it")
+    which.add_argument("--all", action="store_true", help="remove every conversion")
+
+
+def run(args: argparse.Namespace) -> None:
+    from asktree.models.housekeeping import list_conversions, remove_conversion
+    from asktree.models.store import store_path
+
+    conversions = list(list_conversions())
+    if args.action == "list":
+        print(format_table(["model", "adapter", "MB", "last used"], map(_describe, conversions)))
+        print(f"{_megabytes(conversions)} MB in {store_path()}")
+        return
+    if args.model:
+        chosen = [own for own in conversions if args.model in (_name(own), _name(own).partition("@")[0])]
+        if not chosen:
+            raise CommandError(f"no conversion of {preview(args.model)} is kept. See `asktree cache list`.")
+    else:
+        chosen = [
+            own for own in conversions if args.all or own.unfinished or time.time() - own.used >= args.days * _DAY
+        ]
+    removed = [own for own in chosen if remove_conversion(own)]
+    kept = [own for own in conversions if own not in removed]
+    print(f"Removed {len(removed)} ({_megabytes(removed)} MB). Kept {len(kept)} ({_megabytes(kept)} MB).")
+    if kept and not (args.all or args.model):
+        print("To remove more, give --days, --model or --all.")
+
+
+def _name(conversion: "Conversion") -> str:
+    return conversion.folder.source if conversion.folder else conversion.path.name
+
+
+def _describe(conversion: "Conversion") -> list[object]:
+    folder, day = conversion.folder, time.strftime("%Y-%m-%d", time.localtime(conversion.used))
+    state = "(unfinished)" if conversion.unfinished else "(unreadable)"
+    return [_name(conversion), folder.adapter_name if folder else state, _megabytes([conversion]), day]
+
+
+def _megabytes(conversions: list["Conversion"]) -> str:
+    return f"{sum(own.size for own in conversions) / 1e6:,.1f}"

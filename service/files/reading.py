@@ -1,0 +1,56 @@
+"""Opening a table of any format. `batch`, `eval` and `fit` all read through here."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from asktree.errors import FileError
+from asktree.files.delimited import open_delimited
+from asktree.files.json_lines import open_json_lines
+from asktree.files.table import SUFFIXES, Table, TableOptions
+from asktree.files.text import located
+
+STANDARD = Path("-")
+
+
+def describe(path: Path) -> str:
+    return "standard input" if path == STANDARD else str(path)
+
+
+@contextmanager
+def open_table(path: Path, wanted: Collection[str], options: TableOptions) -> Iterator[Table]:
+    """`wanted` names columns that help to find the header. A pipe is first copied to a file, to be read twice."""
+    with ExitStack() as stack:
+        name = describe(path)
+        if path == STANDARD or not path.is_file():
+            source = sys.stdin.buffer if path == STANDARD else stack.enter_context(path.open("rb"))
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory()), f"piped{path.suffix}")
+            with path.open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+        with located(name):
+            table = _open(path, wanted, options)
+        yield table
+
+
+def _open(path: Path, wanted: Collection[str], options: TableOptions) -> Table:
+    with path.open("rb") as file:
+        start = file.read(4096)
+    # The two libraries below are slow to import.
+    if start.startswith(b"PAR1\x15"):
+        from asktree.files.parquet import open_parquet
+
+        return open_parquet(path)
+    if start.startswith(b"PK\3\4"):
+        from asktree.files.workbook import open_workbook
+
+        return open_workbook(path, wanted, options)
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise FileError("this is an old .xls file, or one with a password. Save it as a plain xlsx.")
+    named = "jsonl" if path.suffix.lower() == ".json" else SUFFIXES.get(path.suffix.lower())
+    opening = start.translate(None, b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")
+    if named == "jsonl" or (named not in ("csv", "tsv") and opening.startswith((b'{"', b"[{"))):
+        return open_json_lines(path, options)
+    return open_delimited(path, wanted, options)

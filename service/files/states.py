@@ -1,0 +1,58 @@
+"""Which columns make each question's state."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from asktree.errors import FileError
+from asktree.files.questions import Questionnaire
+from asktree.files.table import Table, cell_text, is_blank, loose
+from asktree.planner.questions import Content
+
+TEXT_COLUMNS = ("text", "state")
+
+
+def wanted_columns(questionnaire: Questionnaire, text: Sequence[str]) -> list[str]:
+    return [*(text or TEXT_COLUMNS), *(column for own in questionnaire.columns.values() for column in own)]
+
+
+class States:
+    """One column is the state itself. Several make an object, whose keys are their names as the user gave them."""
+
+    def __init__(
+        self, table: Table, questionnaire: Questionnaire, text: Sequence[str], labels: Mapping[str, str]
+    ) -> None:
+        """`labels` has the id of each question that is asked, with its label column."""
+        # Whoever types in a sheet leaves spaces and line ends that mean nothing. A program's text is taken as it is.
+        self._typed = table.format in ("csv", "tsv", "xlsx")
+        groups: dict[tuple[str, ...], list[str]] = {}
+        for name in labels:
+            columns = (
+                questionnaire.columns.get(name) or tuple(text) or (_text_column(table, questionnaire, labels.values()),)
+            )
+            groups.setdefault(columns, []).append(name)
+        self._groups = [({own: table.column(own) for own in columns}, names) for columns, names in groups.items()]
+        self.columns = sorted({index for columns, _ in self._groups for index in columns.values()})
+
+    def of(self, cells: Sequence[Any]) -> Iterator[tuple[Content, list[str]]]:
+        """Each state of a row that is not blank, with the ids of its questions."""
+        for columns, names in self._groups:
+            state = {name: self._content(cells[index]) for name, index in columns.items()}
+            if any(value != "" for value in state.values()):
+                yield state if len(state) > 1 else next(iter(state.values())), names
+
+    def _content(self, cell: Any) -> Content:
+        if isinstance(cell, dict | list):
+            content: Content = json.loads(json.dumps(cell, default=cell_text))
+            return content
+        text = "" if is_blank(cell) else cell_text(cell)
+        return text.replace("\r\n", "\n").replace("\r", "\n").strip() if self._typed else text
+
+
+def _text_column(table: Table, questionnaire: Questionnaire, labels: Iterable[str]) -> str:
+    taken = set(map(loose, ["", *labels, *questionnaire.questions, *wanted_columns(questionnaire, [])]))
+    others = [name for name in table.header if loose(name) not in taken]
+    found = [name for name in table.header if loose(name) in TEXT_COLUMNS] or others
+    if len(found) != 1:
+        raise FileError(f"which column is the text? Give --text one of {table.listing()}.")
+    return found[0]

@@ -1,0 +1,109 @@
+"""What every table's reader gives: a header, and rows that can be streamed again and again."""
+
+import datetime
+import json
+import re
+import unicodedata
+from base64 import b64encode
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from asktree.errors import FileError, preview
+
+Format = Literal["csv", "tsv", "jsonl", "parquet", "xlsx"]
+SUFFIXES: dict[str, Format] = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+    ".xlsx": "xlsx",
+}
+ABSENT: Any = object()  # the cell of a key that a JSON row lacks
+TITLE_ROWS = 20  # most rows above the header
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """What a user can state where a file does not show it."""
+
+    separator: str | None = None
+    encoding: str | None = None
+    header_row: int | None = None  # counted from 1
+    sheet: str | None = None
+
+
+class Record(NamedTuple):
+    place: str  # such as "line 7"
+    cells: list[Any]  # one for each column
+    fault: str | None = None  # why the row is malformed, with whatever of it is not in the cells
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    format: Format
+    header: list[str]
+    records: Callable[[], Iterator[Record]]  # without empty rows
+    separator: str = ","
+    for_excel: bool = False  # it came from a spreadsheet, which needs a byte order mark to see UTF-8
+
+    def column(self, name: str) -> int:
+        found = [index for index, own in enumerate(self.header) if own == name] or [
+            index for index, own in enumerate(self.header) if loose(own) == loose(name)
+        ]
+        if len(found) != 1:
+            cause = "more than one column is" if found else "no column is"
+            raise FileError(
+                f"{cause} named {preview(name)}. The columns are {self.listing()}. "
+                "See --text and --label; if that is not the header, see --header-row and --separator."
+            )
+        return found[0]
+
+    def listing(self) -> str:
+        return ", ".join(map(preview, self.header[:20]))
+
+
+def loose(name: str) -> str:
+    """Equal for names that a person would call the same."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).replace("\ufeff", "")).strip().casefold()
+
+
+def is_blank(cell: Any) -> bool:
+    return cell is None or cell is ABSENT or (isinstance(cell, str) and not cell.strip()) or cell != cell
+
+
+def cell_text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
+    if is_blank(cell):
+        return ""
+    if isinstance(cell, datetime.datetime):
+        return cell.isoformat(" ")
+    if isinstance(cell, bytes):
+        return b64encode(cell).decode()
+    if isinstance(cell, bool | dict | list):
+        return json.dumps(cell, ensure_ascii=False, default=cell_text)
+    return str(cell)
+
+
+def count_matches(cells: Sequence[Any], wanted: Collection[str]) -> int:
+    return len(set(map(loose, wanted)) & {loose(cell) for cell in cells if isinstance(cell, str) and len(cell) < 500})
+
+
+def find_header(rows: Sequence[tuple[int, list[Any]]], wanted: Collection[str], stated: int | None) -> int:
+    """Its index in a table's first rows, which are numbered and not empty.
+
+    It is the first that has the most of the `wanted` columns. Among equals, it fills over half of the usual width.
+    """
+    if stated is not None:
+        if stated not in (numbers := [number for number, _ in rows]):
+            raise FileError(f"--header-row {stated} is empty, or past the end.")
+        return numbers.index(stated)
+    filled = [sum(not is_blank(cell) for cell in cells) for _, cells in rows]
+    usual = sorted(filled)[len(filled) * 3 // 4]
+    scores = [(count_matches(cells, wanted), 2 * own > usual) for (_, cells), own in zip(rows, filled, strict=True)]
+    return scores.index(max(scores[:TITLE_ROWS]))

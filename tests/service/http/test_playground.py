@@ -1,0 +1,115 @@
+"""The playground, in real Chromium."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import httpx
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from asktree.samples import MIXED, log_text
+from tests.helpers import body, python
+
+HOSTILE = """<img src=x onerror="document.title='run'"> it's ''' $(echo) \\"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        assert not os.environ.get("CI"), "CI needs Chromium"
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        expect.set_options(timeout=120_000)
+        yield playwright.chromium.launch(
+            executable_path=path, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        )
+
+
+@pytest.fixture
+def visit(browser):
+    """Also checks that the page raises nothing, and asks nothing of another host."""
+    faults = []
+
+    def opened(url, **options):
+        page = browser.new_page(**options)
+        page.on("pageerror", faults.append)
+        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+        page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
+        page.goto(url)
+        expect(page.locator("#model")).to_contain_text("tiny")
+        return page
+
+    yield opened
+    assert faults == []
+
+
+def test_each_example_gives_bars_and_a_tree_and_fits_a_phone(visit, server):
+    page = visit(server.url, viewport={"width": 360, "height": 700})
+    for name, question in (("Route a ticket", "team"), ("Guard an agent", "destructive"), ("Read a review", "tone")):
+        page.get_by_role("button", name=name).click()
+        expect(page.locator("#answers h3").first).to_have_text(question)
+        expect(page.locator("#tree")).to_contain_text("One prompt at a time (3)")
+        assert page.locator(".branch").count() >= 3
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_light_and_dark_differ(visit, server):
+    pages = [visit(server.url, color_scheme=scheme) for scheme in ("light", "dark")]
+    assert len({page.evaluate("getComputedStyle(document.body).backgroundColor") for page in pages}) == 2
+
+
+def test_by_keyboard_with_a_key_text_stays_text_and_the_snippets_run(visit, start_server):
+    with start_server(ASKTREE_API_KEY="s3cret") as server:
+        page = visit(server.url)
+        page.locator("#state").fill(HOSTILE)
+        page.locator("#add").press("Enter")
+        for typed in (HOSTILE, "c", None, HOSTILE, f"{HOSTILE}\nb: other"):  # id, type, Remove, question, options
+            page.keyboard.type(typed or "")
+            page.keyboard.press("Tab")
+        page.keyboard.press("Control+Enter")
+        expect(page.get_by_role("alert")).to_contain_text("needs an API key")
+        page.keyboard.type("s3cret\n")
+        expect(page.locator("#answers h3").last).to_have_text(HOSTILE)
+        assert (page.locator("img").count(), page.title()) == (0, "asktree playground")
+        shown = page.locator("#answers article").last.locator(".best").inner_text().split()[-1]
+        environment = {"TYPESAFE_API_KEY": "s3cret", "no_proxy": "127.0.0.1"}
+        for language in ("curl", "Python"):
+            page.get_by_role("button", name=f"Copy as {language}").click()
+            code = page.locator("#snippet").input_value()
+            assert "s3cret" not in code
+            if language == "curl":
+                answers = json.loads(subprocess.check_output(["sh", "-c", code], env=os.environ | environment))[
+                    "answers"
+                ]
+            else:
+                answers = json.loads(python("-c", code, env=environment).stdout)
+            assert list(answers[HOSTILE]["probabilities"]) == [HOSTILE, "b"]
+            assert f"{max(answers[HOSTILE]['probabilities'].values()):.0%}" == shown
+
+
+def test_json_is_never_lost_to_the_form_and_a_refusal_is_shown(visit, server):
+    page = visit(server.url)
+    page.get_by_label("Edit as JSON").check()
+    assert list(json.loads(page.locator("#json").input_value())) == ["team", "wants_call", "urgency"]
+    page.locator("#json").fill('{"q": {"type": "noul", "criteria": {"yes": "x"}}}')
+    page.get_by_label("Edit as JSON").click()
+    expect(page.get_by_role("alert")).to_contain_text("the form cannot show")
+    page.get_by_role("button", name="Ask").click()
+    expect(page.get_by_role("alert")).to_contain_text("Did you mean 'true'")
+
+
+def test_the_tree_counts_what_was_computed(http):
+    for lap in range(2):
+        before = http.get("/health").json()["engine"]["tokens_computed"]
+        tree = http.post("/playground/ask", json=body(log_text(50, seed=4321), **MIXED)).json()["x_tree"]
+        computed = http.get("/health").json()["engine"]["tokens_computed"] - before
+        assert tree["computed"] == sum(run["tokens"] for run in tree["runs"] if not run["cached"]) == computed
+        assert (tree["shared"] > 200, tree["cached"] > 300, tree["alone"] > 2 * computed) == (not lap, bool(lap), True)
+
+
+def test_a_flag_switches_it_off(start_server):
+    with start_server("--no-playground") as server, httpx.Client(base_url=server.url, trust_env=False) as http:
+        replies = [http.get("/"), http.get("/playground/main.js"), http.post("/playground/ask", json=body())]
+    assert [reply.status_code for reply in replies] == [404] * 3

@@ -1,0 +1,233 @@
+"""Choosing rules, on made-up evidence; then `asktree fit` and its profiles, on the tiny model."""
+
+import json
+import random
+from dataclasses import replace
+
+import httpx
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+import asktree as api
+from asktree.checks.oracle import answer_alone, max_difference
+from asktree.engine import Engine
+from asktree.fitting.choosing import choose, choose_rules
+from asktree.fitting.evidence import Evidence
+from asktree.fitting.figures import ALWAYS_ABSTAIN, find_threshold
+from asktree.fitting.rules import fit_base_rates, predict
+from asktree.profiles import read_profile
+from asktree.samples import MIXED, STATE, log_text
+from asktree.schema import make_request
+from asktree.settings import Settings
+from tests.helpers import NOUL, asktree, assert_one_message, body, choice
+
+
+def evidence(labels, outcomes=3, readout=0.0, shallow=0.0, deep=0.0, seed=0):
+    """Each number says how much of the label shows there."""
+    rng, labels = np.random.default_rng(seed), np.array(labels)
+    states = rng.normal(size=(len(labels), 2, 2, 12))
+    states += np.array([shallow, deep])[:, None, None] * np.eye(12)[labels][:, None, None]
+    ordinary = log_softmax(rng.normal(size=(len(labels), outcomes)) + readout * np.eye(outcomes)[labels], axis=1)
+    return Evidence(labels, ordinary, np.ones(len(labels), bool), (4, 8), {"state": states.astype(np.float16)})
+
+
+def accuracy(rules, seen):
+    return (rules.predict(seen).argmax(axis=1) == seen.labels).mean()
+
+
+BALANCED = np.arange(150) % 3
+
+
+@pytest.mark.parametrize(("prefer", "shallow", "depth"), [("accuracy", 2.6, 8), ("speed", 3.5, 4), ("speed", 1.0, 8)])
+def test_speed_takes_the_shallowest_head_that_is_nearly_the_best(prefer, shallow, depth):
+    rules = choose(evidence(BALANCED, shallow=shallow, deep=5), prefer).rules
+    assert rules.short.head.depth == depth
+    assert accuracy(rules, evidence(BALANCED, shallow=shallow, deep=5, seed=1)) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_is_not_mistaken_for_signal(seed):
+    seen = evidence(BALANCED[:60], seed=seed)
+    held_out = choose(seen, "accuracy").held_out
+    assert (held_out.argmax(axis=1) == seen.labels).mean() < 0.55
+    assert np.exp(held_out.max(axis=1)).mean() < 0.6
+
+
+def test_a_fit_that_is_no_better_is_not_used():
+    assert choose(evidence(BALANCED[:12], readout=12), "accuracy").rules.short is None
+
+
+def test_a_biased_readout_is_corrected():
+    seen, unseen = (evidence(BALANCED, readout=4, seed=seed) for seed in (0, 1))
+    seen, unseen = (
+        replace(own, ordinary=log_softmax(own.ordinary + np.array([6, 0, 0]), 1), tapped={}) for own in (seen, unseen)
+    )
+    rules = choose(seen, "accuracy").rules
+    assert rules.short.head is None
+    assert accuracy(rules, unseen) > 0.95 > 0.5 > (unseen.ordinary.argmax(axis=1) == unseen.labels).mean()
+
+
+@pytest.mark.parametrize("prefer", ["accuracy", "speed"])
+def test_an_option_without_examples_can_still_be_chosen(prefer):
+    rules = choose_rules(evidence(np.arange(100) % 2, readout=4, deep=4), prefer)
+    assert rules.short.unseen == (2,)
+    assert accuracy(rules, evidence([2] * 50, readout=4, deep=4, seed=1)) > 0.8
+
+
+def test_a_rare_label_keeps_its_rate_also_past_the_rows_that_forms_are_compared_on():
+    labels = (np.arange(1000) % 25 == 0).astype(int)
+    rules = choose_rules(evidence(labels, 2, deep=2), "accuracy")
+    assert np.exp(rules.predict(evidence(labels, 2, deep=2, seed=1)))[:, 1].mean() == pytest.approx(0.04, abs=0.015)
+
+
+def test_base_rates_become_the_mean_answer():
+    seen = evidence(BALANCED, readout=3)
+    rule = fit_base_rates(seen, np.array([0.9, 0.08, 0.02]))
+    assert np.exp(predict(rule, seen)).mean(axis=0) == pytest.approx([0.9, 0.08, 0.02], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("right", "share", "too_few"),
+    [([1] * 50 + [0] * 50, 0.5, False), ([1] * 10, 0, True), ([0, 1] * 50, 0, False), ([1] * 100, 1, False)],
+)
+def test_a_threshold_needs_enough_right_answers_above_it(right, share, too_few):
+    yes = np.linspace(0.99, 0.6, len(right))
+    found = find_threshold(
+        make_request("", {"q": NOUL}).questions["q"], np.log([1 - yes, yes]).T, np.array(right), 0.95
+    )
+    assert (found.share, found.too_few, found.confidence == ALWAYS_ABSTAIN) == (share, too_few, share == 0)
+
+
+THING = choice(["boiler", "window", "gate"], "What is it about?")
+
+
+def texts(count, seed):
+    numbers = iter(random.Random(seed).sample(range(999), 100))
+    return [(f"SECRET the {thing} the {thing} {next(numbers)}", thing) for thing in list(THING["criteria"]) * count]
+
+
+@pytest.fixture(scope="module")
+def fitted(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fitted")
+    rows = [*texts(20, 0), *texts(2, 0), ("no label", "")]
+    (folder / "rows.csv").write_text("Text;Thing\n" + "".join(f"{text};{label.upper()}\n" for text, label in rows))
+    (folder / "questions.json").write_text(json.dumps({"thing": THING}))
+    flags = ["--model", tiny, "--prefer=speed", "--target-accuracy=0.9", "--output=profile.json"]
+    result = asktree("fit", "rows.csv", "--questions=questions.json", *flags, cwd=folder)
+    assert result.returncode == 0, result.stderr
+    return folder / "profile.json", result
+
+
+def test_a_fit_reports_what_it_did_and_keeps_no_text(fitted):
+    profile, result = fitted
+    assert "thing (choice): 60 rows, and 6 repeated ones left out" in result.stdout
+    assert "stops at 4 of 6 layers" in result.stdout
+    assert "left out: 1" in result.stderr
+    assert "SECRET" not in profile.read_text()
+
+
+def test_a_profile_selects_its_model_and_matches_by_content(fitted, caplog):
+    decider = api.load(profile=fitted[0], threads=1)
+    backwards = {**THING, "criteria": dict(reversed(THING["criteria"].items()))}
+    reworded = {**THING, "instructions": "What is this about?"}
+    for text, label in texts(3, 1):
+        found = decider.decide(text, {"a": THING, "b": backwards, "c": reworded, "d": NOUL})["answers"]
+        assert [answer.get("x_fitted") for answer in found.values()] == [True, True, None, None]
+        assert (found["a"]["choice"], list(found["b"]["probabilities"])) == (label, ["gate", "window", "boiler"])
+        assert found["a"]["probabilities"] == pytest.approx(found["b"]["probabilities"], abs=1e-9)
+    assert (decider.stats.fitted_answers, decider.stats.fit_near_misses) == (18, 9)
+    assert caplog.text.count("resembles the fitted 'thing'") == 1
+
+
+@pytest.mark.parametrize("settings", [{}, {"batch_tokens": 9, "state_cache": 0}])
+def test_fitted_and_ordinary_questions_mix_in_any_order(fitted, engine, settings):
+    own = Engine(Settings(profiles=(read_profile(fitted[0]),), threads=1, **settings))
+    depths = []
+    own.runner.on_call = lambda call: depths.append(call.layers)
+    own.answer(make_request(STATE, {"thing": THING}))
+    assert set(depths) == {4}
+    for state in (STATE, "", log_text(40)):
+        for questions in ({"thing": THING}, {"thing": THING, **MIXED}, {"thing": THING}):
+            request = make_request(state, questions)
+            assert max_difference(own.answer(request)["answers"], answer_alone(own, request).answers) <= 1e-5
+            own.runner.cache.check_integrity()
+        assert max_difference(*(each.answer(make_request(state, MIXED))["answers"] for each in (own, engine))) <= 1e-5
+    assert own.fingerprint != engine.fingerprint
+
+
+def test_a_served_answer_below_the_threshold_abstains(fitted, start_server, tmp_path):
+    stored = json.loads(fitted[0].read_text())
+    stored["fits"][0]["abstain_below"] = 0.9
+    (tmp_path / "profile.json").write_text(json.dumps(stored))
+    with start_server(ASKTREE_PROFILE=str(tmp_path / "profile.json")) as server, httpx.Client(trust_env=False) as http:
+        states = [text for text, _ in texts(2, 0)] + ["", "x", "the boiler the gate", "SECRET the window the gate 7"]
+        found = [
+            http.post(f"{server.url}/v1/systemone", json=body(own, q=THING)).json()["answers"]["q"] for own in states
+        ]
+    assert {(answer["confidence"] < 0.9, "x_abstain" in answer) for answer in found} == {(True, True), (False, False)}
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"precision": "fast"}, "fitted with --precision exact"),
+        ({"readout": "per-option"}, "fitted with --readout names"),
+    ],
+)
+def test_a_setting_that_contradicts_the_profile_is_refused(fitted, setting, message):
+    with pytest.raises(api.ModelError, match=message):
+        api.load(profile=fitted[0], **setting)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda stored: stored.update(format=2), "Upgrade"),
+        (lambda stored: stored["basis"].update(weights="0"), "holds only for those weights"),
+        (lambda stored: stored["basis"]["recipe"].update(wording=2), "Upgrade"),
+        (lambda stored: stored["fits"][0]["rule"].update(bias=[0]), "damaged"),
+        (lambda stored: stored["fits"][0]["rule"]["head"].update(depth=5), "damaged"),
+        (lambda stored: stored["fits"][0].pop("question"), "damaged at fits.0.question"),
+        (dict.clear, "not a profile"),
+    ],
+    ids=range(7),
+)
+def test_a_changed_profile_is_refused(fitted, tmp_path, change, message):
+    stored = json.loads(fitted[0].read_text())
+    change(stored)
+    (tmp_path / "changed.json").write_text(json.dumps(stored))
+    with pytest.raises(api.ModelError, match=message):
+        api.load(profile=tmp_path / "changed.json")
+
+
+def test_a_profile_keeps_its_recipe_when_the_defaults_change(fitted, monkeypatch):
+    def answers():
+        return api.load(profile=fitted[0], threads=1).decide(STATE, {"thing": THING, "q": NOUL})["answers"]
+
+    before = answers()
+    monkeypatch.setattr("asktree.selection.PLAIN", replace(read_profile(fitted[0]).basis.recipe, system="Other words."))
+    assert max_difference(before, answers()) <= 1e-5
+
+
+def test_base_rates_need_no_labels_and_profiles_combine(fitted, tiny, tmp_path):
+    states = [text for text, _ in texts(4, 2)]
+    (tmp_path / "rows.csv").write_text("text\n" + "\n".join(states))
+    (tmp_path / "questions.json").write_text(json.dumps({"hurt": NOUL}))
+    command = ["fit", "rows.csv", "--questions=questions.json", "--model", tiny, "--output=rates.json", "--base-rates"]
+    assert_one_message(asktree(*command, '{"hurt": {"yes": 0.5, "no": 0.9}}', cwd=tmp_path), "sum to 1.4")
+    assert asktree(*command, '{"hurt": {"Yes": 0.1}}', cwd=tmp_path).returncode == 0
+    decider = api.load(profile=[fitted[0], tmp_path / "rates.json"], threads=1)
+    found = [own["answers"] for own in decider.decide_many(states, {"a": NOUL, "b": THING})]
+    assert np.mean([own["a"]["noul"] for own in found]) == pytest.approx(0.1, abs=1e-3)
+    assert found[0]["b"]["x_fitted"]
+    (tmp_path / "twin.json").write_text(fitted[0].read_text().replace('"thing"', '"twin"'))
+    with pytest.raises(api.ModelError, match="both fit"):
+        api.load(profile=[fitted[0], tmp_path / "twin.json"])
+
+
+def test_a_label_that_is_no_option_names_its_row_and_nothing_is_overwritten(fitted, tmp_path):
+    (tmp_path / "rows.csv").write_text("text,thing\na,gate\nb,door\n")
+    command = ["fit", tmp_path / "rows.csv", "--questions", fitted[0].with_name("questions.json"), "--model=none"]
+    assert_one_message(asktree(*command, "--output", tmp_path / "new.json"), "line 3", "'door'")
+    assert_one_message(asktree(*command, "--output", fitted[0]), "--force")
