@@ -1,24 +1,48 @@
-"""What the benchmarks share: their flags, and reading a process's memory."""
+"""What the benchmarks share: their flags, the rates that others are compared with, and a process's memory."""
 
 import argparse
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import psutil
+from threadpoolctl import threadpool_limits
 
 from asktree.cli.flags import add_model_flags
+from asktree.engine import Engine
+from asktree.tree import Tree
 
 
 def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     add_model_flags(parser, readout=False)
+    threadpool_limits(1)  # as the command does
     return parser
 
 
 def server_flags(args: argparse.Namespace) -> list[str]:
     return [f"--{name}={value}" for name in ("model", "adapter", "threads") if (value := getattr(args, name))]
+
+
+def prefill_seconds(engine: Engine, tokens: int) -> float:
+    """One plain prompt with nothing cached, straight after a call of its shape."""
+    for _ in range(2):
+        began = time.perf_counter()
+        engine.runner.network.run(Tree.chain(np.arange(tokens)), [tokens - 1])
+    return time.perf_counter() - began
+
+
+def multiply_rate(threads: int) -> float:
+    """numpy's f32 operations a second, on large square matrices."""
+    matrix = np.ones((2048, 2048), np.float32)
+    with threadpool_limits(threads):
+        began = time.perf_counter()
+        for _ in range(6):
+            matrix @ matrix
+        return 6 * 2 * 2048**3 / (time.perf_counter() - began)
 
 
 def resident_mb(pid: int) -> int:

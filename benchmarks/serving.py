@@ -17,7 +17,7 @@ from asktree.client import Client
 from asktree.errors import ServerError
 from asktree.http.body import zstd
 from asktree.samples import MIXED, log_text, yes_no_questions
-from asktree.table import format_table
+from asktree.terminal import format_table
 from benchmarks.measuring import make_parser, peak_memory, resident_mb, server_flags
 
 Rows = Iterator[list[object]]

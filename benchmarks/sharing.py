@@ -17,7 +17,7 @@ from asktree.engine import Engine
 from asktree.models.cache import Reader
 from asktree.samples import MIXED, STATE
 from asktree.schema import Request, make_request
-from asktree.table import format_table
+from asktree.terminal import format_table
 from asktree.tree import Ints, TreeBuilder
 from benchmarks.measuring import make_parser
 

@@ -18,7 +18,7 @@ from asktree.client import Client
 from asktree.engine import Engine
 from asktree.samples import MIXED, log_text
 from asktree.schema import make_request
-from asktree.table import format_table
+from asktree.terminal import format_table
 from benchmarks.measuring import make_parser, resident_mb, server_flags
 
 _GOOD_REQUESTS = 24

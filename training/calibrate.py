@@ -16,7 +16,7 @@ from asktree.job import Job
 from asktree.planner.chain import Floats, log_softmax
 from asktree.planner.questions import QuestionType
 from asktree.planner.readout import Reading
-from asktree.table import format_table
+from asktree.terminal import format_table
 
 _TEMPERATURES = np.arange(0.5, 10, 0.1)
 

@@ -18,7 +18,7 @@ from asktree.profiles import Profile, dump_profile, parse_profile
 from asktree.samples import MIXED, STATE, log_text, yes_no_questions
 from asktree.schema import make_request
 from asktree.settings import READOUTS, Settings
-from asktree.table import format_table
+from asktree.terminal import format_table
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -12,7 +12,7 @@ from asktree.checks.live import live_server
 from asktree.checks.parity_cases import all_cases
 from asktree.cli.running import CommandError, run_command
 from asktree.client import Client
-from asktree.table import format_table
+from asktree.terminal import format_table
 
 FORMAT = 1
 

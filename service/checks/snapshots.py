@@ -16,7 +16,7 @@ from asktree.client import Client
 from asktree.engine import Engine
 from asktree.samples import MIXED, STATE, log_text, yes_no_questions
 from asktree.schema import make_request
-from asktree.table import format_table
+from asktree.terminal import format_table
 
 _OWN_CACHE_TOKENS = 1000  # small, so that eviction takes little to show
 

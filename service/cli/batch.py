@@ -17,7 +17,7 @@ from asktree.cli.tables import add_table_flags, table_options
 from asktree.errors import preview
 from asktree.files.atomic import check_output, new_file
 from asktree.files.table import SUFFIXES, Format, Table, loose
-from asktree.table import printable
+from asktree.terminal import printable
 
 if TYPE_CHECKING:
     from asktree.batch.run import Summary

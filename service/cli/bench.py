@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from asktree.cli.flags import add_engine_flags, engine_settings, seconds
-from asktree.table import format_table
+from asktree.terminal import format_table
 
 if TYPE_CHECKING:
     from asktree.schema import Request

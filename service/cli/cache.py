@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from asktree.cli.flags import whole
 from asktree.cli.running import CommandError
 from asktree.errors import preview
-from asktree.table import format_table
+from asktree.terminal import format_table
 
 if TYPE_CHECKING:
     from asktree.models.housekeeping import Conversion

@@ -11,7 +11,7 @@ from asktree.cli.flags import whole
 from asktree.cli.running import CommandError
 from asktree.errors import preview
 from asktree.files.table import TableOptions
-from asktree.table import printable
+from asktree.terminal import printable
 
 if TYPE_CHECKING:
     from asktree.files.rows import Row

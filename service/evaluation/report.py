@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from asktree.table import format_table, printable
+from asktree.terminal import format_table, printable
 
 Cells = tuple[list[str], list[list[object]]]  # a header, and rows
 

@@ -7,7 +7,7 @@ from asktree.fitting.choosing import LEAST_LABELS
 from asktree.fitting.figures import ALWAYS_ABSTAIN, Estimate, Threshold
 from asktree.fitting.run import Outcome
 from asktree.planner.fits import Rule
-from asktree.table import format_table, printable
+from asktree.terminal import format_table, printable
 
 _LAYOUTS = {"state": "the state alone", "state-question": "state first", "question-state": "question first"}
 _POOLINGS = {"mean": "mean of the state", "last": "last token", "both": "mean and last token"}
@@ -37,7 +37,9 @@ def _lines(outcome: Outcome, layers: int, target: float | None) -> Iterator[str]
         ]
         yield format_table(["held out", "accuracy (95% interval)", "calibration error"], rows)
         yield (
-            f"Fitted: {_describe(rule, layers)}." if rule else "Left alone: the best fit is no better, and is not used."
+            f"Fitted: {describe_rule(rule, layers)}."
+            if rule
+            else "Left alone: the best fit is no better, and is not used."
         )
     else:
         yield "Fitted: a bias, so that the mean answer has the base rates. Without labels, accuracy is not known."
@@ -48,7 +50,7 @@ def _lines(outcome: Outcome, layers: int, target: float | None) -> Iterator[str]
         yield _threshold(outcome.threshold, target)
 
 
-def _describe(rule: Rule, layers: int) -> str:
+def describe_rule(rule: Rule, layers: int) -> str:
     if not (head := rule.head):
         return "a bias and a temperature"
     reach = "with the ordinary readout" if rule.reads_logits else f"which stops at {head.depth} of {layers} layers"

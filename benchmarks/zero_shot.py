@@ -1,4 +1,4 @@
-"""Accuracy beside two zero-shot peers, on the same rows. Needs `pip install anyjev`."""
+"""Accuracy beside two zero-shot peers, on the same rows."""
 
 import random
 import time
@@ -13,8 +13,10 @@ from asktree.models.source import find_source
 from asktree.planner.answers import read_answer
 from asktree.planner.questions import Question
 from asktree.planner.wording import as_text
-from asktree.table import format_table
+from asktree.settings import DEFAULT_MODEL
+from asktree.terminal import format_table
 from benchmarks.measuring import make_parser
+from benchmarks.systems import Anyjev, option_texts
 
 System = Callable[[list[Row]], list[str]]  # rows of one question each → an outcome for each
 
@@ -28,7 +30,7 @@ def main() -> None:
     sets = [random.Random(0).sample(list(read_request_rows(path)), args.rows) for path in args.files]
     makers = {
         "asktree": lambda: _asktree(Engine(engine_settings(args))),
-        "anyjev": lambda: _anyjev(args.model),
+        "anyjev": lambda: _anyjev(args.model or DEFAULT_MODEL),
         "bart": _bart,
     }
     table = []
@@ -48,12 +50,6 @@ def _question(row: Row) -> Question:
     return question
 
 
-def _labels(question: Question) -> list[str]:
-    if question.type == "score":
-        return list(map(as_text, question.criteria.values()))
-    return [f"{name}: {as_text(text)}" if text else name for name, text in question.criteria.items()]
-
-
 def _asktree(engine: Engine) -> System:
     def decide(row: Row) -> str:
         (name,) = row.labels
@@ -63,24 +59,13 @@ def _asktree(engine: Engine) -> System:
 
 
 def _anyjev(model: str) -> System:
-    """Its defaults: every rotation of the options, and a prior from the batch, which sees the unlabelled rows."""
-    import anyjev
-    from anyjev.backends.hf import HFBackend
-
-    decider = anyjev.Decider(HFBackend(str(find_source(model).fetch().path), device="cpu", dtype="float32"))
+    peer = Anyjev(find_source(model).fetch().path)
 
     def batch(rows: list[Row]) -> list[str]:
         question = _question(rows[0])
-        text, outcomes = as_text(question.instructions), list(question.criteria)
-        if question.type == "noul":
-            own, outcomes = anyjev.Question.noul(text), ["true", "false"]
-        elif question.type == "choice":
-            own = anyjev.Question.choice(text, _labels(question))
-        else:
-            own = anyjev.Question.score(text, levels=_labels(question))
-        return [
-            outcomes[found.probs.argmax()] for found in decider.decide_batch([row.request.state for row in rows], own)
-        ]
+        outcomes = ["true", "false"] if question.type == "noul" else list(question.criteria)
+        answers = peer.decider.decide_batch([row.request.state for row in rows], peer.translate(question))
+        return [outcomes[found.probs.argmax()] for found in answers]
 
     def system(rows: list[Row]) -> list[str]:
         if all(_question(row) == _question(rows[0]) for row in rows):
@@ -101,7 +86,7 @@ def _bart() -> System:
         if question.type == "noul":
             found = classify(text, [f"{as_text(question.instructions)} Yes."], hypothesis_template="{}")
             return "true" if found["scores"][0] > 0.5 else "false"
-        labels = _labels(question)
+        labels = option_texts(question)
         return list(question.criteria)[labels.index(classify(text, labels, batch_size=len(labels))["labels"][0])]
 
     return lambda rows: list(map(decide, rows))

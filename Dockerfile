@@ -1,0 +1,22 @@
+FROM python:3.13-slim AS build
+COPY . /source
+RUN python -m venv /opt/asktree \
+    && /opt/asktree/bin/pip install --no-cache-dir --constraint /source/requirements.lock /source
+
+FROM python:3.13-slim
+RUN useradd --uid 10001 --no-create-home --home-dir /data asktree && install -d -o asktree -g asktree /data
+COPY --from=build /opt/asktree /opt/asktree
+ENV PATH=/opt/asktree/bin:$PATH \
+    ASKTREE_HOME=/data \
+    HF_HOME=/data/downloads \
+    ASKTREE_HOST=0.0.0.0 \
+    ASKTREE_PORT=8017
+USER 10001
+WORKDIR /data
+VOLUME /data
+EXPOSE 8017
+# The first start downloads and converts the model.
+HEALTHCHECK --start-period=10m --timeout=5s \
+    CMD ["python", "-c", "import http.client, os; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['ASKTREE_PORT'])); c.request('GET', '/health'); raise SystemExit(c.getresponse().status != 200)"]
+ENTRYPOINT ["asktree"]
+CMD ["serve"]
