@@ -49,9 +49,8 @@ def main() -> None:
         ]
         largest = [own.max() for own in moved]
         print(f"fast against exact: the same answer {fmean(one.outcome == other.outcome for one, other in pairs):.1%}")
-        print(
-            f"mean |dP| {fmean(own.mean() for own in moved):.4f}; each answer's largest: mean {fmean(largest):.4f}, most {max(largest):.3f}"
-        )
+        print(f"mean |dP| {fmean(own.mean() for own in moved):.4f}")
+        print(f"each answer's largest |dP|: mean {fmean(largest):.4f}, most {max(largest):.3f}")
 
 
 def _show(precision: str, table: list[tuple[str, dict[str, Any]]]) -> None:

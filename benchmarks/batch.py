@@ -40,7 +40,7 @@ def main() -> None:
     seconds = _run(texts, questions, flags)[0] - _run(texts[-1:], questions, flags)[0]  # without the start
     rate = 256 / median(prefill + [prefill_seconds(engine, 256) for _ in range(3)])
     print(
-        f"{_ROWS / seconds:.2f} rows/s, with five questions and {tokens / _ROWS:.0f} tokens each, on {engine.threads} threads"
+        f"{_ROWS / seconds:.2f} rows/s, of five questions and {tokens / _ROWS:.0f} tokens, on {engine.threads} threads"
     )
     print(f"{tokens / seconds:.0f} tokens/s, which is {tokens / seconds / rate:.0%} of plain prefill's {rate:.0f}")
 

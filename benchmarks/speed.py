@@ -34,14 +34,14 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
     args = parser.parse_args()
-    sent = json.loads(args.request.read_bytes()) if args.request else {"state": STATE, "questions": MIXED}
+    sent: Any = json.loads(args.request.read_bytes()) if args.request else {"state": STATE, "questions": MIXED}
     mixed = Ask(sent["state"], sent["questions"])
     engines = {own: Engine(replace(engine_settings(args), precision=own)) for own in reversed(PRECISIONS)}
     engine, checkpoint = engines["exact"], find_source(args.model or DEFAULT_MODEL).fetch().path
     with ExitStack() as stack:
         gguf = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.gguf")
         export_gguf(engine.folder, checkpoint / "tokenizer.json", gguf)
-        ours = {
+        ours: dict[str, Asktree] = {
             own: stack.enter_context(asktree_server([*server_flags(args), f"--precision={own}"])) for own in engines
         }
         tried = {
@@ -141,9 +141,7 @@ def _prefill(engines: Mapping[Any, Engine], programs: Path, gguf: Path, repeats:
     }
     times = _turns(ways, repeats, lambda way, _: way())
     limit = median(times.pop("numpy"))
-    print(
-        f"\nnumpy multiplies at {operations / limit / 1e9:.0f} GFLOP/s, and exact reaches {limit / median(times['exact']):.0%} of that."
-    )
+    print(f"\nnumpy: {operations / limit / 1e9:.0f} GFLOP/s. exact reaches {limit / median(times['exact']):.0%}.")
     return times
 
 
@@ -152,8 +150,13 @@ def _show(work: str, times: Times) -> dict[str, float]:
     medians = {name: median(own) for name, own in times.items()}
     llama = min(seconds for name, seconds in medians.items() if name.startswith(_LLAMA))
     rows = [
-        [name, f"{seconds:.3f}", f"{min(times[name]):.3f}–{max(times[name]):.3f}", f"{llama / seconds:.2f}×"]
-        + [f"{medians[_ANYJEV] / seconds:.1f}×" if _ANYJEV in medians else ""]
+        [
+            name,
+            f"{seconds:.3f}",
+            f"{min(times[name]):.3f}–{max(times[name]):.3f}",
+            f"{llama / seconds:.2f}×",
+            f"{medians[_ANYJEV] / seconds:.1f}×" if _ANYJEV in medians else "",
+        ]
         for name, seconds in medians.items()
     ]
     print("\n" + format_table([work, "median s", "range", "to llama.cpp", "to anyjev"], rows), flush=True)

@@ -12,7 +12,7 @@ from asktree.tree import Ints
 class Rope:
     def __init__(self, arch: Architecture) -> None:
         exponents = np.arange(0, arch.head_dim, 2, dtype=np.float32) / np.float32(arch.head_dim)
-        frequencies = 1 / (arch.rope_theta ** exponents.astype(np.float64)).astype(np.float32)
+        frequencies: Floats = np.reciprocal((arch.rope_theta ** exponents.astype(np.float64)).astype(np.float32))
         self._gain = 1.0
         if scaling := arch.rope_scaling:
             factor = scaling["factor"]

@@ -29,7 +29,13 @@ class Vocabulary(NamedTuple):
 def convert_tokenizer(original: Mapping[str, Any], folder: Path) -> Vocabulary:
     """Writes an openvino-tokenizers graph if one splits texts as the original does, or else a plain tokenizer.json."""
     control = {token["content"]: token["id"] for token in original.get("added_tokens") or []}
-    plain = {**original, "added_tokens": [], "post_processor": None, "truncation": None, "padding": None}
+    plain: dict[str, Any] = {
+        **original,
+        "added_tokens": [],
+        "post_processor": None,
+        "truncation": None,
+        "padding": None,
+    }
     plain |= {step: _without_leading_space(original.get(step)) for step in ("normalizer", "pre_tokenizer")}
     try:
         reference = tokenizers.Tokenizer.from_str(json.dumps(plain))

@@ -6,6 +6,8 @@ The names below are the Python API. Everything in the sub-modules is internal, a
 import importlib
 from typing import TYPE_CHECKING
 
+from asktree.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from asktree.api import Decider, load
     from asktree.errors import RequestError
@@ -14,7 +16,6 @@ if TYPE_CHECKING:
     from asktree.planner.questions import Question
     from asktree.stats import Stats
 
-__version__ = "0.1.0"
 __all__ = ["Decider", "InferenceError", "ModelError", "Prior", "Question", "RequestError", "Stats", "Step", "load"]
 
 _HOMES = {

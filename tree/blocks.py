@@ -29,7 +29,7 @@ def cut_blocks(mask: NDArray[np.bool_], width: int, most: int = 32) -> Blocks:
     padded[: len(mask)] = mask
     counts = [count for count in range(1, min(most, max(1, width // _SMALLEST)) + 1) if width % count == 0]
     seen = min(
-        (padded.reshape(count, -1, mask.shape[1]).any(axis=1) for count in counts),
+        (np.asarray(padded.reshape(count, -1, mask.shape[1]).any(axis=1)) for count in counts),
         key=lambda seen: (width + _FETCH * len(seen)) * _padded_keys(seen),
     )
     keys = np.full((len(seen), _padded_keys(seen)), PADDING, np.int64)

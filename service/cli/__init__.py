@@ -4,9 +4,9 @@ import argparse
 import os
 from collections.abc import Sequence
 
-from asktree import __version__
 from asktree.cli import batch, bench, cache, convert, decide, evaluate, fit, serve
 from asktree.cli.running import run_command
+from asktree.version import __version__
 
 _COMMANDS = {
     "serve": serve,

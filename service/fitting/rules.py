@@ -91,9 +91,8 @@ def fit_heads(evidence: Evidence, form: Form) -> tuple[Candidate, Candidate]:
         gain, share, readout = *found[:2], found[2:].sum()
         stored = (gain * weights).astype(np.float32).astype(np.float64)  # as a profile keeps them
         rule = Rule(float(readout), share * prior - readout * mean - scaler.mean_ @ stored, Head(*form, stored))
-        return _over_all_outcomes(
-            evidence, seen, rule, sum(w * own.values for w, own in zip(found, terms, strict=True))
-        )
+        scores = sum(weight * term.values for weight, term in zip(found, terms, strict=True))
+        return _over_all_outcomes(evidence, seen, rule, np.asarray(scores))
 
     return candidate(terms[:2]), candidate(terms)
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import models_json_schema
 
-from asktree import __version__
 from asktree.planner.questions import Content
 from asktree.schema import SystemOneRequest
+from asktree.version import __version__
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 
