@@ -24,6 +24,7 @@ from benchmarks.systems import LLAMA_SETTINGS, Anyjev, Ask, Asktree, System, ask
 Times = dict[str, list[float]]  # by system
 
 _PREFILL, _TEXTS, _ANYJEV_TEXTS = 256, 200, 3
+_PARTS = ["short", "long", "prefill", "serving"]
 _LLAMA, _LLAMA_SLOTS, _ANYJEV = "llama.cpp", "llama.cpp, 4 slots", "anyjev"
 
 
@@ -33,52 +34,61 @@ def main() -> None:
     parser.add_argument("--llama", type=Path, required=True, help="the folder of llama-server and llama-bench")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
+    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS, help="some of the work")
     args = parser.parse_args()
     sent: Any = json.loads(args.request.read_bytes()) if args.request else {"state": STATE, "questions": MIXED}
     mixed = Ask(sent["state"], sent["questions"])
     engines = {own: Engine(replace(engine_settings(args), precision=own)) for own in reversed(PRECISIONS)}
     engine, checkpoint = engines["exact"], find_source(args.model or DEFAULT_MODEL).fetch().path
+    results = {}
     with ExitStack() as stack:
         gguf = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.gguf")
         export_gguf(engine.folder, checkpoint / "tokenizer.json", gguf)
         ours: dict[str, Asktree] = {
             own: stack.enter_context(asktree_server([*server_flags(args), f"--precision={own}"])) for own in engines
         }
-        tried = {
-            name: stack.enter_context(llama_server(args.llama, gguf, engine, 1, own))
-            for name, own in LLAMA_SETTINGS.items()
-        }
-        trial = _turns(tried, 2, lambda system, _: _fresh(system, [mixed]))
-        best = min(trial, key=lambda name: min(trial[name]))
-        print(
-            f"llama.cpp on the mixed request: { {name: round(min(own), 2) for name, own in trial.items()} } s",
-            flush=True,
-        )
-        slots = stack.enter_context(llama_server(args.llama, gguf, engine, 4, LLAMA_SETTINGS[best]))
-        results = {}
-        for work, times in _works({**ours, _LLAMA: tried[best]}, slots, Anyjev(checkpoint), mixed, args.repeats):
-            results[work] = _show(work, times)
-        work, rates = f"Plain {_PREFILL}-token prefill", _prefill(engines, args.llama, gguf, args.repeats)
-        results[work] = _show(work, rates)
-        _show_serving(ours, engines, mixed, args.repeats)
+
+        def llama(settings: str, slots: int = 1) -> System:
+            return stack.enter_context(llama_server(args.llama, gguf, engine, slots, LLAMA_SETTINGS[settings]))
+
+        llamas = {name: llama(name) for name in LLAMA_SETTINGS}
+        if "short" in args.only:
+            best = _best(llamas, mixed)
+            everyone = {**ours, _LLAMA: llamas[best], _ANYJEV: Anyjev(checkpoint)}
+            results |= {
+                work: _show(work, own) for work, own in _short_works(everyone, llama(best, 4), mixed, args.repeats)
+            }
+        if "long" in args.only:
+            systems = {**ours, _LLAMA: llamas[_best(llamas, Ask(log_text(60), yes_no_questions(12)))]}
+            results |= {work: _show(work, own) for work, own in _long_works(systems, args.repeats)}
+        if "prefill" in args.only:
+            work = f"Plain {_PREFILL}-token prefill"
+            results[work] = _show(work, _prefill(engines, args.llama, gguf, args.repeats))
+        if "serving" in args.only:
+            _show_serving(ours, engines, mixed, args.repeats)
     if args.chart:
-        bar_chart(args.chart, results, "speed, as a multiple of llama.cpp's at its best settings")
+        bar_chart(args.chart, results, "speed, as a multiple of llama.cpp's")
 
 
-def _works(
-    systems: dict[str, System], slots: System, anyjev: System, mixed: Ask, repeats: int
-) -> Iterator[tuple[str, Times]]:
-    everyone = {**systems, _ANYJEV: anyjev}
+def _best(llamas: Mapping[str, System], request: Ask) -> str:
+    seconds = {name: round(_fresh(system, [request]), 2) for name, system in llamas.items()}
+    print(f"\nllama.cpp's settings on a trial request, in seconds: {seconds}", flush=True)
+    return min(seconds, key=seconds.__getitem__)
+
+
+def _short_works(everyone: dict[str, System], slots: System, mixed: Ask, repeats: int) -> Iterator[tuple[str, Times]]:
     _turns(everyone, 1, lambda system, _: _fresh(system, [mixed]))  # compiles this shape
     yield "Mixed request, nothing cached", _turns(everyone, repeats, lambda system, _: _fresh(system, [mixed]))
 
     def texts(system: System, turn: int) -> float:
         """A share of the texts, scaled to all. The question stays cached from turn to turn."""
-        numbers = range(turn, _TEXTS, repeats)[: _ANYJEV_TEXTS if system is anyjev else None]
+        numbers = range(turn, _TEXTS, repeats)[: _ANYJEV_TEXTS if isinstance(system, Anyjev) else None]
         return system.ask([_short(number) for number in numbers]) * _TEXTS / len(numbers)
 
     yield f"{_TEXTS} short texts, 10 options", _turns({**everyone, _LLAMA_SLOTS: slots}, repeats, texts)
 
+
+def _long_works(systems: dict[str, System], repeats: int) -> Iterator[tuple[str, Times]]:
     state, fewer = log_text(111), max(1, repeats - 2)
     many = [Ask(state, yes_no_questions(50))]
     yield "1,000-token state, 50 questions", _turns(systems, fewer, lambda system, _: _fresh(system, many))
@@ -89,11 +99,11 @@ def _works(
     yield "That state, one new question", _turns(systems, repeats, lambda system, turn: system.ask(new_question(turn)))
     yield "The same, nothing cached", _turns(systems, 1, lambda system, turn: _fresh(system, new_question(turn)))
 
-    def transcript(turns: int) -> list[Ask]:
+    def transcript(turns: int, questions: int = 20) -> list[Ask]:
         messages = [{"role": "user", "content": log_text(21, seed)} for seed in range(turns)]
-        return [Ask({"messages": messages}, yes_no_questions(20))]
+        return [Ask({"messages": messages}, yes_no_questions(questions))]
 
-    _turns(systems, 1, lambda system, _: _fresh(system, transcript(15)))
+    _turns(systems, 1, lambda system, _: _fresh(system, transcript(15, 1)))
     exact = systems["exact"]
     assert isinstance(exact, Asktree)
     before = exact.count("tokens_computed")
@@ -123,16 +133,15 @@ def _prefill(engines: Mapping[Any, Engine], programs: Path, gguf: Path, repeats:
     engine = engines["exact"]
 
     def llama(settings: list[str]) -> float:
-        flags = ["-m", gguf, "-t", engine.threads, "-p", _PREFILL, "-n", 0, "-r", 1, "-fa", 1, "-o", "json", *settings]
+        flags = ["-m", gguf, "-t", engine.threads, "-p", _PREFILL, "-n", 0, "-r", 1, "-o", "json", *settings]
         command = list(map(str, [programs / "llama-bench", *flags]))
         return _PREFILL / float(json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))[0]["avg_ts"])
 
     best = min(LLAMA_SETTINGS.values(), key=llama)
     arch = engine.folder.architecture
-    # Two operations for each weight of the linear layers. The last layer runs on one row, and attention is left out.
-    operations = (
-        _PREFILL * (arch.num_hidden_layers - 1) * arch.keys_per_token * 4 * arch.num_attention_heads * arch.head_dim
-    )
+    # The linear layers and causal attention. The last layer runs on one row, and is left out.
+    for_each_key = 4 * arch.num_attention_heads * arch.head_dim * (arch.num_hidden_layers - 1)
+    operations = _PREFILL * (arch.keys_per_token + _PREFILL / 2) * for_each_key
     ways: dict[str, Callable[[], float]] = {
         "fast": lambda: prefill_seconds(engines["fast"], _PREFILL),
         "exact": lambda: prefill_seconds(engine, _PREFILL),

@@ -19,8 +19,13 @@ from asktree.planner.questions import Question
 from asktree.planner.wording import as_text
 from asktree.schema import make_request
 
-# With BLAS off, llama.cpp uses its own Q8_0 kernels. `benchmarks.speed` tries both.
-LLAMA_SETTINGS = {"BLAS": [], "no BLAS": ["-dev", "none"]}
+# Which is best depends on the work, so `benchmarks.speed` tries each. Without BLAS, llama.cpp uses its Q8_0 kernels.
+LLAMA_SETTINGS = {
+    "flash attention": ["-fa", "1"],
+    "flash attention, no BLAS": ["-fa", "1", "-dev", "none"],
+    "plain attention": ["-fa", "0"],
+    "plain attention, no BLAS": ["-fa", "0", "-dev", "none"],
+}
 
 _KEYS = [f"key-{number}" for number in range(200)]
 
@@ -103,7 +108,7 @@ class Llama:
 def llama_server(programs: Path, gguf: Path, engine: Engine, slots: int, settings: list[str]) -> Iterator[Llama]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    flags = ["-m", gguf, "-t", engine.threads, "-c", 6144, "-np", slots, "-fa", "on", "--cache-ram", 0, *settings]
+    flags = ["-m", gguf, "-t", engine.threads, "-c", 6144, "-np", slots, "--cache-ram", 0, *settings]
     command = [programs / "llama-server", "--host", "127.0.0.1", "--port", port, *flags]
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:

@@ -36,8 +36,8 @@ class Planner:
     def is_short(self, state: Ints) -> bool:
         return len(state) <= self.recipe.short_state
 
-    def is_long(self, question: Question) -> bool:
-        return len(self._encode_question(question)) >= self.recipe.long_question
+    def count_tokens(self, question: Question) -> int:
+        return len(self._encode_question(question))
 
     def plan(self, state: Ints, question: Question) -> Reading:
         hint = self.recipe.yes_no_hint

@@ -40,9 +40,9 @@ def assert_one_message(result, *words):
         assert word in message
 
 
-def wait_until(condition):
+def wait_until(condition, seconds=120):
     """The deadline only keeps a broken build from hanging."""
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import tokenizers
 
+import asktree as api
+from asktree.checks.oracle import max_difference
 from asktree.engine import Engine
 from asktree.models.adapter import SHIPPED
 from asktree.models.source import find_source
@@ -18,6 +20,8 @@ from tests.tiny import reference_model, reference_output
 from training.data import read_groups
 
 pytestmark = pytest.mark.real_model
+
+FIXTURES = ROOT / "tests" / "fixtures"
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +59,9 @@ def test_token_ids_equal_the_checkpoints_own_and_none_is_a_control_token(real, c
     assert set(real.tokenizer.encode(["".join(control)])[0].tolist()).isdisjoint(control.values())
 
 
-@pytest.mark.parametrize("script", ["check.py", "snapshots.py", "parity.py"])
-def test_the_checks_pass(script):
-    result = python(ROOT / script)
+@pytest.mark.parametrize("command", ["check.py", "check.py --precision=fast", "snapshots.py", "parity.py"])
+def test_the_checks_pass(command):
+    result = python(*command.split(), cwd=ROOT)
     print(result.stdout)
     assert result.returncode == 0, result.stdout + result.stderr
 
@@ -96,10 +100,9 @@ def test_opaque_names_are_as_accurate_as_meaningful_ones(real):
     assert opaque >= max(0.6, meaningful - 0.1)  # 0.1 is four of the forty rows
 
 
-def test_the_readmes_answer_is_the_real_one(real):
-    request = json.loads((ROOT / "examples" / "ticket.json").read_text())
-    found = real.answer(make_request(request["state"], request["questions"]))["answers"]
-    shown = json.loads(re.search(r"```json\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1])["answers"]
-    assert shown["wants_call"]["noul"] == pytest.approx(found["wants_call"]["noul"], abs=0.006)
-    for name in ("team", "urgency"):
-        assert shown[name]["probabilities"] == pytest.approx(found[name]["probabilities"], abs=0.006)
+def test_a_profile_of_format_1_gives_the_answers_that_it_always_gave():
+    decider = api.load(profile=FIXTURES / "profile-1.json")
+    for case in json.loads((FIXTURES / "profile-1-answers.json").read_text()):
+        found = decider.decide(case["state"], case["questions"])["answers"]
+        assert max_difference(found, case["answers"]) <= 1e-4  # allows for another CPU's rounding
+        assert [list(answer) for answer in found.values()] == [list(answer) for answer in case["answers"].values()]

@@ -6,6 +6,7 @@ import os
 import pickle
 from collections.abc import Generator, Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -42,6 +43,8 @@ def run_on_ray(
 ) -> Generator[Result, None, None]:
     """In order. Ray starts a dead actor again, and gives its rows to another."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address == LOCAL:
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on every system, this keeps its node on loopback
     try:
         import ray
         import ray.data
@@ -70,7 +73,12 @@ def run_on_ray(
             _Actor,
             batch_size=None,
             batch_format="pyarrow",
-            fn_constructor_args=(replace(settings, threads=threads), fingerprint),
+            fn_constructor_args=(
+                replace(
+                    settings, threads=threads, model=_absolute(settings.model), adapter=_absolute(settings.adapter)
+                ),
+                fingerprint,
+            ),
             compute=ray.data.ActorPoolStrategy(size=min(actors, len(stored))),
             num_cpus=threads,
             max_restarts=-1,
@@ -83,6 +91,11 @@ def run_on_ray(
         raise ServerError(f"the job failed on Ray: {str(error).strip().splitlines()[-1]}") from None
     finally:
         ray.shutdown()
+
+
+def _absolute(name: str | None) -> str | None:
+    """Workers have other working folders."""
+    return str(Path(name).resolve()) if name and Path(name).is_dir() else name
 
 
 def _share_out(cpus: list[int], threads: int | None) -> tuple[int, int]:

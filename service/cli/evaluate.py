@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from asktree.cli.flags import add_engine_flags, engine_settings
+from asktree.cli.running import CommandError
 from asktree.cli.tables import add_labelled_flags, read_labelled, report_left_out
 from asktree.files.atomic import check_output, new_file
 
@@ -26,6 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.url and args.profile:
+        raise CommandError("--profile is for a local model. With --url, give it to that server instead.")
     if args.report:
         check_output(args.report, args.force, [*args.files, args.questions])
     evaluation = _evaluate(read_labelled(args), args)

@@ -38,7 +38,8 @@ def open_delimited(path: Path, wanted: Collection[str], options: TableOptions) -
         raise FileError("the file is empty." if first == 1 else f"there is no header from line {first} on.")
     separator = _find_separator(samples, wanted)
     sample = samples[separator]
-    line, header, fault = sample[find_header([row[:2] for row in sample], wanted, options.header_row)]
+    titles = find_header([row[:2] for row in sample], wanted, options.header_row)
+    line, header, fault = sample[titles]
     if fault:
         raise FileError(f"line {line}: {fault}")
     spaced = len(header) > 1 and all(name.startswith(" ") and not name.endswith(" ") for name in header[1:])
@@ -51,7 +52,7 @@ def open_delimited(path: Path, wanted: Collection[str], options: TableOptions) -
                 yield _fit(row, len(header), separator)
 
     kind = separator if len(header) > 1 else "\t" if path.suffix.lower() == ".tsv" else ","
-    return Table(path, "tsv" if kind == "\t" else "csv", header, records, kind, encoding != "utf-8")
+    return Table(path, "tsv" if kind == "\t" else "csv", header, records, titles, kind, encoding != "utf-8")
 
 
 def _has_text(row: _Row) -> bool:

@@ -1,5 +1,6 @@
 """Opening a table of any format. `batch`, `eval` and `fit` all read through here."""
 
+import logging
 import shutil
 import sys
 import tempfile
@@ -12,6 +13,8 @@ from asktree.files.delimited import open_delimited
 from asktree.files.json_lines import open_json_lines
 from asktree.files.table import SUFFIXES, Table, TableOptions
 from asktree.files.text import located
+
+log = logging.getLogger(__name__)
 
 STANDARD = Path("-")
 
@@ -32,6 +35,10 @@ def open_table(path: Path, wanted: Collection[str], options: TableOptions) -> It
                 shutil.copyfileobj(source, copy)
         with located(name):
             table = _open(path, wanted, options)
+        if table.title_rows:
+            log.info(
+                "%s: left out %d rows above the header. If that is wrong, give --header-row.", name, table.title_rows
+            )
         yield table
 
 

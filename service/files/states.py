@@ -4,12 +4,14 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from asktree.errors import FileError
+from asktree.errors import FileError, preview
 from asktree.files.questions import Questionnaire
 from asktree.files.table import Table, cell_text, is_blank, loose
 from asktree.planner.questions import Content
 
 TEXT_COLUMNS = ("text", "state")
+
+_NAME_WORDS = 4
 
 
 def wanted_columns(questionnaire: Questionnaire, text: Sequence[str]) -> list[str]:
@@ -55,4 +57,6 @@ def _text_column(table: Table, questionnaire: Questionnaire, labels: Iterable[st
     found = [name for name in table.header if loose(name) in TEXT_COLUMNS] or others
     if len(found) != 1:
         raise FileError(f"which column is the text? Give --text one of {table.listing()}.")
+    if len(found[0].split()) > _NAME_WORDS:
+        raise FileError(f"{preview(found[0])} looks like a text, not a column's name. Add a header, or give --text.")
     return found[0]

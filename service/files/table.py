@@ -48,6 +48,7 @@ class Table:
     format: Format
     header: list[str]
     records: Callable[[], Iterator[Record]]  # without empty rows
+    title_rows: int = 0  # above the header
     separator: str = ","
     for_excel: bool = False  # it came from a spreadsheet, which needs a byte order mark to see UTF-8
 
@@ -105,5 +106,10 @@ def find_header(rows: Sequence[tuple[int, list[Any]]], wanted: Collection[str], 
         return numbers.index(stated)
     filled = [sum(not is_blank(cell) for cell in cells) for _, cells in rows]
     usual = sorted(filled)[len(filled) * 3 // 4]
-    scores = [(count_matches(cells, wanted), 2 * own > usual) for (_, cells), own in zip(rows, filled, strict=True)]
-    return scores.index(max(scores[:TITLE_ROWS]))
+    scores = []
+    for index, (number, cells) in enumerate(rows[:TITLE_ROWS]):
+        matches = count_matches(cells, wanted)
+        # A data row can hold a wanted name by chance. What is above a header is narrower, or set apart.
+        under_title = not index or max(filled[:index]) < filled[index] or number > rows[index - 1][0] + 1
+        scores.append((matches if under_title or 2 * matches > filled[index] else 0, 2 * filled[index] > usual))
+    return scores.index(max(scores))

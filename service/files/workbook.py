@@ -64,7 +64,7 @@ def open_workbook(path: Path, wanted: Collection[str], options: TableOptions) ->
                     yield Record(f"row {number}", (cells + [None] * width)[:width], fault)
 
     header = [cell_text(cell) for cell in (sample[start][1] + [None] * width)[:width]]
-    return Table(path, "xlsx", header, records, for_excel=True)
+    return Table(path, "xlsx", header, records, start, for_excel=True)
 
 
 def write_workbook(file: BinaryIO, header: Sequence[str], rows: Iterable[list[Any]]) -> None:

@@ -16,6 +16,7 @@ from asktree.models.graph import tap_depths
 from asktree.planner.chain import Floats
 from asktree.planner.fits import Layout
 from asktree.planner.matching import content_key
+from asktree.planner.planner import Planner
 from asktree.planner.prompts import Prompt
 from asktree.planner.questions import Question
 from asktree.planner.readout import Reading
@@ -23,6 +24,9 @@ from asktree.planner.wording import as_text
 from asktree.tree import Ints
 
 UNLABELLED = -1
+
+_PASSES = 3  # the most that gathering may cost, in ordinary passes
+_FRAME = 10  # tokens around a state that follows its question
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,10 @@ def gather(
 ) -> tuple[dict[Subject, Evidence], list[str]]:
     """Also returns a message for each row that the engine refused. The engine must have every tap."""
     depths = tap_depths(engine.folder.architecture)
-    collectors = {subject: _Collector(engine, subject, depths) for subject in subjects}
+    layouts = _affordable_layouts(engine.planner, rows, subjects)
+    collectors = {
+        subject: _Collector(engine, subject, layouts[subject] if depths else [], depths) for subject in subjects
+    }
     asked = {number: [own for own in subjects if number in own.labels] for number in range(len(rows))}
     asked = {number: own for number, own in asked.items() if own}
     planned: dict[int, list[tuple[Reading, dict[Layout, Prompt]]]] = {}
@@ -110,18 +117,42 @@ def gather(
     return {subject: collector.evidence() for subject, collector in collectors.items()}, failures
 
 
-class _Collector:
-    """Each layout costs at most one more pass, and most share their tokens with the ordinary prompt."""
+def _affordable_layouts(
+    planner: Planner, rows: Sequence[Row], subjects: Sequence[Subject]
+) -> dict[Subject, list[Layout]]:
+    """The layout of a question's ordinary prompt is free, and the state alone costs a pass at most.
 
-    def __init__(self, engine: Engine, subject: Subject, depths: tuple[int, ...]) -> None:
+    A short question before the state reads each state once more, so among many questions only the first get that.
+    """
+    recipe = planner.recipe
+    # Only short states' lengths matter, and counting less of a long one errs on the safe side.
+    states = [len(planner.encode_state(as_text(row.request.state)[: 16 * recipe.short_state])) for row in rows]
+    sizes = {subject: planner.count_tokens(subject.question) for subject in subjects}
+    short = [subject for subject in subjects if sizes[subject] < recipe.long_question]
+    leading, read = ({number for own in group for number in own.labels} for group in (short, subjects))
+    ordinary = sum(states[number] for number in leading) + sum(
+        sizes[own] if own in short else min(states[number], sizes[own]) for own in subjects for number in own.labels
+    )
+    spare = (_PASSES - 1) * ordinary - sum(states[number] for number in read - leading)
+    layouts: dict[Subject, list[Layout]] = {}
+    for subject in subjects:
+        cost = sum(states[number] + _FRAME for number in subject.labels if states[number] <= recipe.short_state)
+        if not any(label is not None for label in subject.labels.values()):
+            layouts[subject] = []
+        elif subject not in short:
+            layouts[subject] = ["state", "question-state"]
+        elif cost <= spare:
+            layouts[subject], spare = ["state", "question-state", "state-question"], spare - cost
+        else:
+            layouts[subject] = ["state", "state-question"]
+    return layouts
+
+
+class _Collector:
+    def __init__(self, engine: Engine, subject: Subject, layouts: list[Layout], depths: tuple[int, ...]) -> None:
         self._planner, self._question, self._depths = engine.planner, subject.question, depths
-        layouts: list[Layout] = ["state", "question-state"]
-        if not engine.planner.is_long(subject.question):  # or it would be read again behind every state
-            layouts.append("state-question")
         shape = (len(subject.labels), len(depths), 2, engine.folder.architecture.hidden_size)
-        self._tapped = {
-            own: np.zeros(shape, np.float16) for own in layouts if depths and any(map(_given, subject.labels.values()))
-        }
+        self._tapped = {layout: np.zeros(shape, np.float16) for layout in layouts}
         self._labels: list[int] = []
         self._ordinary: list[Floats] = []
         self._short: list[bool] = []
@@ -142,7 +173,3 @@ class _Collector:
         ordinary = np.array(self._ordinary).reshape(rows, len(self._question.criteria))
         tapped = {layout: states[:rows] for layout, states in self._tapped.items()}
         return Evidence(np.array(self._labels, np.int64), ordinary, np.array(self._short, bool), self._depths, tapped)
-
-
-def _given(label: str | None) -> bool:
-    return label is not None

@@ -105,6 +105,7 @@ def test_a_table_as_people_save_it_gives_the_clean_rows(tmp_path, content):
         ("subject,body,q\na,b,no\n", "which column is the text.*--text"),
         ("PK\3\4", "not an xlsx file"),
         ("%PDF-1.7", "not a text file"),
+        ("this was my first ticket,q\nb,no\n", "looks like a text"),
         ("\n", "empty"),
     ],
 )

@@ -12,8 +12,9 @@ from scipy.special import log_softmax
 import asktree as api
 from asktree.checks.oracle import answer_alone, max_difference
 from asktree.engine import Engine
+from asktree.files.rows import Row
 from asktree.fitting.choosing import choose, choose_rules
-from asktree.fitting.evidence import Evidence
+from asktree.fitting.evidence import Evidence, find_subjects, gather
 from asktree.fitting.figures import ALWAYS_ABSTAIN, find_threshold
 from asktree.fitting.rules import fit_base_rates, predict
 from asktree.profiles import read_profile
@@ -117,6 +118,18 @@ def fitted(tiny, tmp_path_factory):
     result = asktree("fit", "rows.csv", "--questions=questions.json", *flags, cwd=folder)
     assert result.returncode == 0, result.stderr
     return folder / "profile.json", result
+
+
+@pytest.mark.parametrize("count", [1, 12])
+def test_gathering_costs_at_most_three_passes(tiny, make_engine, count):
+    questions = {str(n): {"type": "noul", "instructions": f"{n}?"} for n in range(count)}
+    requests = [make_request(f"{row} {log_text(12, row)}", questions) for row in range(10)]
+    rows = [Row("", request, questions, dict.fromkeys(questions, "true"), {}) for request in requests]
+    plain, tapped = make_engine(), Engine(Settings(str(tiny), threads=1), all_taps=True)
+    list(plain.answer_many(requests))
+    first, *_ = gather(tapped, rows, find_subjects(rows))[0].values()
+    assert first.short.all() and first.tapped["question-state"].any()
+    assert tapped.stats.tokens_computed <= 3 * plain.stats.tokens_computed
 
 
 def test_a_fit_reports_what_it_did_and_keeps_no_text(fitted):

@@ -74,6 +74,11 @@ def test_a_header_is_found_without_a_known_name(tmp_path, content, options):
     assert read(tmp_path / "in.csv", **options) == (["id", "body"], [["1", "Да, a"], ["2", "b"]])
 
 
+def test_a_data_row_that_holds_a_wanted_name_is_not_the_header(tmp_path):
+    (tmp_path / "in.csv").write_text("kind,body\ncall,a\ntext,b\n")
+    assert read(tmp_path / "in.csv") == (["kind", "body"], [["call", "a"], ["text", "b"]])
+
+
 def test_a_single_column_needs_no_quotes(tmp_path):
     (tmp_path / "in.csv").write_text('text\nwell, fine\n""\n\nok\n')
     assert read(tmp_path / "in.csv") == (["text"], [["well, fine"], [""], ["ok"]])
