@@ -1,5 +1,6 @@
 """Running one call: a prefix tree in, hidden states out, and its keys and values into the pool."""
 
+import itertools
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -144,11 +145,18 @@ class Network:
             return self._layers.decode(stream / np.sqrt(square + np.float32(self._arch.rms_norm_eps)))
 
     def _store(self, new: list[Floats], blocks: int, slots: Ints) -> None:
+        """Copies runs of neighbouring slots, which is several times faster than indexing by each."""
+        size = new[0].shape[2]  # of a block
+        breaks = (np.diff(slots) != 1) | (np.arange(1, len(slots)) % size == 0)
+        runs = list(itertools.pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(slots)]))
         for group, array in zip(groups(self._arch), new, strict=False):
-            by_block, size = array.reshape(-1, blocks, *array.shape[1:]), array.shape[2]
-            for block, start in enumerate(range(0, len(slots), size)):
-                own = slots[start : start + size]
-                self._pool.data[2 * group.start : 2 * group.stop, :, own] = by_block[:, block, :, : len(own)]
+            source, target = (
+                array.reshape(-1, blocks, *array.shape[1:]),
+                self._pool.data[2 * group.start : 2 * group.stop],
+            )
+            for start, end in runs:
+                (block, row), slot, count = divmod(start, size), slots[start], end - start
+                target[:, :, slot : slot + count] = source[:, block, :, row : row + count]
 
 
 def _brief(error: RuntimeError) -> str:
