@@ -29,7 +29,7 @@ ADAPTED = Recipe(
     long_question=48,
     short_state=128,
     opaque_per_option=True,
-    temperatures={"choice": 2.5, "noul": 2.3, "score": 2.6},  # from training/calibrate.py
+    temperatures={"choice": 2.0, "noul": 2.3, "score": 2.6},  # from training/calibrate.py
 )
 
 # Without an adapter, a model is still more sure of itself.

@@ -1,4 +1,4 @@
-"""Accuracy on labelled rows, and the temperature for each question type that gives them the least log loss."""
+"""Accuracy on labelled rows, and the temperature that suits each question type best."""
 
 import argparse
 import random
@@ -11,6 +11,7 @@ import numpy as np
 
 from asktree.cli.flags import add_model_flags, engine_settings
 from asktree.engine import Engine
+from asktree.evaluation.metrics import calibration_error
 from asktree.files.rows import read_request_rows
 from asktree.job import Job
 from asktree.planner.chain import Floats, log_softmax
@@ -46,12 +47,22 @@ def main() -> None:
                     by_type[reading.question.type].append(seen[-1])
         table.append(_summary(path.stem, seen))
     table += [_summary(f"all of type {kind}", seen) for kind, seen in by_type.items()]
-    print(format_table(["set", "answers", "accuracy", "best temperature", "log loss"], table))
+    print(format_table(["set", "answers", "accuracy", "for log loss", "for calibration"], table))
 
 
 def _summary(name: str, seen: list[tuple[Floats, int]]) -> list[object]:
-    loss, best = min((fmean(-log_softmax(raw / t)[label] for raw, label in seen), t) for t in _TEMPERATURES)
-    return [name, len(seen), f"{fmean(raw.argmax() == label for raw, label in seen):.3f}", f"{best:.1f}", f"{loss:.3f}"]
+    """The best temperature for each measure, with what it reaches."""
+    right = np.array([raw.argmax() == label for raw, label in seen])
+    losses = [(fmean(-log_softmax(raw / t)[label] for raw, label in seen), t) for t in _TEMPERATURES]
+    errors = [
+        (calibration_error(np.exp([log_softmax(raw / t).max() for raw, _ in seen]), right), t) for t in _TEMPERATURES
+    ]
+    return [
+        name,
+        len(seen),
+        f"{right.mean():.3f}",
+        *("{1:.1f} ({0:.3f})".format(*min(own)) for own in (losses, errors)),
+    ]
 
 
 if __name__ == "__main__":
