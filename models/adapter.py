@@ -41,6 +41,11 @@ class Adapter:
         """What finds it again, from any working folder."""
         return self.path.name if self.path.parent == SHIPPED else str(self.path)
 
+    @property
+    def record(self) -> dict[str, str]:
+        """What a converted folder says of it."""
+        return {"name": self.path.name, "sha256": self.digest}
+
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(b"".join((self.path / file).read_bytes() for file in (_CONFIG, _WEIGHTS))).hexdigest()

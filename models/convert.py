@@ -40,7 +40,7 @@ def convert(fetched: Fetched, adapter: Adapter | None, target: Path) -> None:
         "format": FORMAT,
         "name": fetched.name,
         "source": fetched.source,
-        "adapter": adapter and {"name": adapter.path.name, "sha256": adapter.digest},
+        "adapter": adapter and adapter.record,
         "release_date": fetched.release_date,
         "architecture": asdict(arch),
         "chat_template": template,

@@ -43,7 +43,7 @@ def open_model(model: str, adapter: str | None = None) -> ModelFolder:
             return _open_converted(Path(model).expanduser(), adapter)
         source = find_source(model)
         merged = _find_adapter(adapter or source.default_adapter)
-        target = store_path() / (source.key() + (f"+{merged.digest[:16]}" if merged else ""))
+        target = store_path() / (source.key() + (f"+{merged.path.name[:40]}-{merged.digest[:16]}" if merged else ""))
         if not target.exists():
             target = _same_commit(source, merged) or _convert_once(source, merged, target)
         with suppress(OSError):  # the store may be read-only
@@ -75,8 +75,7 @@ def _same_commit(source: LocalSource | HubSource, adapter: Adapter | None) -> Pa
         for path in sorted(store_path().glob(f"{source.key().partition('@')[0]}@*")):
             with suppress(ModelError):
                 folder = ModelFolder.open(path)
-                merged = folder.adapter and folder.adapter["sha256"]
-                if (folder.source, merged) == (f"{source.repo}@{source.revision}", adapter and adapter.digest):
+                if (folder.source, folder.adapter) == (f"{source.repo}@{source.revision}", adapter and adapter.record):
                     return path
     return None
 

@@ -39,7 +39,7 @@ def _lines(outcome: Outcome, layers: int, target: float | None) -> Iterator[str]
         yield (
             f"Fitted: {describe_rule(rule, layers)}."
             if rule
-            else "Left alone: the best fit is no better, and is not used."
+            else "Left alone: the best fit has a lower accuracy or a higher log loss."
         )
     else:
         yield "Fitted: a bias, so that the mean answer has the base rates. Without labels, accuracy is not known."

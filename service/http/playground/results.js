@@ -74,8 +74,10 @@ function drawBranches(runs) {
       stem.style.height = `${(number - rowOf[row[0].parent]) * ROW_HEIGHT}rem`;
       track.append(stem);
     }
-    const parts = [...new Set(row.map((run) => run.part))].join(" → ");
-    return element("div", "branch", element("p", "", `${parts} · ${row.at(-1).questions.join(", ")}`), track);
+    const name = (run) => (run.part === "question" && run.prompts === 1 ? run.questions[0] : run.part);
+    const named = row.filter((run) => run.part !== "question" || run.prompts === 1);
+    const label = [...new Set((named.length ? named : row).map(name))].join(" → ");
+    return element("div", "branch", element("p", "", label), track);
   });
   const more = rows.length - drawn.length;
   return element("div", "rows", ...drawn, ...(more ? [element("p", "note", `and ${count(more)} more branches`)] : []));
