@@ -42,7 +42,7 @@ def _cases(settings: Settings, tolerance: float | None) -> Iterator[list[object]
         for readout in reversed(READOUTS):
             engine = Engine(replace(settings, readout=readout))
             yield _compare(readout, engine, STATE, {}, tolerance)
-            profile = _random_profile(engine)
+            profile = random_profile(engine)
             del engine
         settings = replace(settings, profiles=(profile,))
     engine = Engine(settings)
@@ -62,7 +62,7 @@ def _compare(case: str, engine: Engine, state: str, more: dict[str, Question], t
     return [case, *counts, f"{difference:.1e}", "ok" if passed else "FAILED"]
 
 
-def _random_profile(engine: Engine) -> Profile:
+def random_profile(engine: Engine) -> Profile:
     """A head in each layout, at several depths, one of them beside the ordinary readout."""
     arch, rng = engine.folder.architecture, np.random.default_rng(0)
     depths = tap_depths(arch)

@@ -11,6 +11,7 @@ from scipy.special import log_softmax
 
 import asktree as api
 from asktree.checks.oracle import answer_alone, max_difference
+from asktree.checks.packed import random_profile
 from asktree.engine import Engine
 from asktree.files.rows import Row
 from asktree.fitting.choosing import choose, choose_rules
@@ -18,7 +19,7 @@ from asktree.fitting.evidence import Evidence, find_subjects, gather
 from asktree.fitting.figures import ALWAYS_ABSTAIN, find_threshold
 from asktree.fitting.rules import fit_base_rates, predict
 from asktree.profiles import read_profile
-from asktree.samples import MIXED, STATE, log_text
+from asktree.samples import MIXED, STATE, log_text, yes_no_questions
 from asktree.schema import make_request
 from asktree.settings import Settings
 from tests.helpers import NOUL, asktree, assert_one_message, body, choice
@@ -244,3 +245,11 @@ def test_a_label_that_is_no_option_names_its_row_and_nothing_is_overwritten(fitt
     command = ["fit", tmp_path / "rows.csv", "--questions", fitted[0].with_name("questions.json"), "--model=none"]
     assert_one_message(asktree(*command, "--output", tmp_path / "new.json"), "line 3", "'door'")
     assert_one_message(asktree(*command, "--output", fitted[0]), "--force")
+
+
+def test_fitted_questions_share_a_long_state_whatever_their_layout(make_engine):
+    plain = make_engine()
+    fitted, request = make_engine(profiles=(random_profile(plain),)), make_request(log_text(40), yes_no_questions(3))
+    assert all(answer["x_fitted"] for answer in fitted.answer(request)["answers"].values())
+    plain.answer(request)
+    assert fitted.stats.tokens_computed <= plain.stats.tokens_computed
