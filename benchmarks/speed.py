@@ -40,7 +40,7 @@ def main() -> None:
     mixed = Ask(sent["state"], sent["questions"])
     engines = {own: Engine(replace(engine_settings(args), precision=own)) for own in reversed(PRECISIONS)}
     engine, checkpoint = engines["exact"], find_source(args.model or DEFAULT_MODEL).fetch().path
-    results = {}
+    results: dict[str, dict[str, float]] = {}
     with ExitStack() as stack:
         gguf = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.gguf")
         export_gguf(engine.folder, checkpoint / "tokenizer.json", gguf)
