@@ -107,7 +107,6 @@ def _report(summary: "Summary", error_column: str, seconds: float) -> None:
 
 
 def _sample(args: argparse.Namespace, table: Table, asked: "Questionnaire", states: "States") -> int:
-
     from asktree.batch.sample import sample_table
     from asktree.files.writing import Column, survey, write_table
 

@@ -42,8 +42,10 @@ def test_decide_reads_standard_input_and_traces_each_call(tiny):
         "decide", "-", "--model", tiny, "--trace", "--readout=per-option", "--batch-tokens=2000", input=request
     )
     assert list(json.loads(result.stdout)["answers"]) == list(MIXED)
-    (line,) = [line for line in result.stderr.splitlines() if line.startswith("infer")]
-    assert re.fullmatch(r"infer tokens=\d+ cached=\d+ prompts=15 layers=6 time=\d+ms", line)
+    prompts = re.findall(
+        r"^infer tokens=\d+ cached=\d+ prompts=(\d+) layers=6 time=\d+ms$", result.stderr, re.MULTILINE
+    )
+    assert sum(map(int, prompts)) == 15
 
 
 def test_decide_never_overwrites(tiny, tmp_path):

@@ -42,10 +42,9 @@ def test_training_reads_the_numbers_that_the_engine_reads(tiny, engine):
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tiny, tmp_path):
+    flags = ["--model", tiny, "--first-layer=2", "--data=reviews"]
     for run, stop in (("unbroken", 4), ("resumed", 2), ("resumed", 4)):
-        result = python(
-            "-m", "training.train", tmp_path / run, "--model", tiny, "--first-layer=2", f"--stop-after={stop}", cwd=ROOT
-        )
+        result = python("-m", "training.train", tmp_path / run, *flags, f"--stop-after={stop}", cwd=ROOT)
         assert result.returncode == 0, result.stderr
     assert "steps 2 to 4" in result.stdout
     unbroken, resumed = (
