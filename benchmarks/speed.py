@@ -31,11 +31,13 @@ _LLAMA, _LLAMA_SLOTS, _ANYJEV = "llama.cpp", "llama.cpp, 4 slots", "anyjev"
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("request", type=Path, nargs="?", help="the mixed request's file; by default a built-in one")
-    parser.add_argument("--llama", type=Path, required=True, help="the folder of llama-server and llama-bench")
+    parser.add_argument("--llama", type=Path, help="the folder of llama-server and llama-bench")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
     parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS, help="some of the work")
     args = parser.parse_args()
+    if not args.llama and args.only != ["serving"]:
+        parser.error("--llama is needed, except with --only serving.")
     sent: Any = json.loads(args.request.read_bytes()) if args.request else {"state": STATE, "questions": MIXED}
     mixed = Ask(sent["state"], sent["questions"])
     engines = {own: Engine(replace(engine_settings(args), precision=own)) for own in reversed(PRECISIONS)}
@@ -51,7 +53,7 @@ def main() -> None:
         def llama(settings: str, slots: int = 1) -> System:
             return stack.enter_context(llama_server(args.llama, gguf, engine, slots, LLAMA_SETTINGS[settings]))
 
-        llamas = {name: llama(name) for name in LLAMA_SETTINGS}
+        llamas = {name: llama(name) for name in LLAMA_SETTINGS if {"short", "long"} & set(args.only)}
         if "short" in args.only:
             best = _best(llamas, mixed)
             everyone = {**ours, _LLAMA: llamas[best], _ANYJEV: Anyjev(checkpoint)}
