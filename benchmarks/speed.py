@@ -189,26 +189,24 @@ def _show_serving(ours: Mapping[Any, Asktree], engines: Mapping[Any, Engine], mi
         lost = seconds - (system.count("inference_seconds") - before)
         return 1000 * lost, lost / seconds
 
+    def on_mixed(system: Asktree) -> str:
+        lost, share = map(median, zip(*(outside(system, mixed) for _ in range(repeats)), strict=True))
+        return f"{lost:.0f} ms ({share:.1%})"
+
     rows = []
     for name, system in ours.items():
+        filling = "" if system.count("cache_evicted_tokens") else on_mixed(system)
+        while not system.count("cache_evicted_tokens"):  # until then, each token takes memory that is new
+            _fresh(system, [Ask(log_text(40), yes_no_questions(1))])
         turns = [
             (_PREFILL / prefill_seconds(engines[name], _PREFILL), rate(system, 1, turn), rate(system, 16, turn))
-            for turn in range(3)
+            for turn in range(repeats)
         ]
         prefill, one, sixteen = map(median, zip(*turns, strict=True))
-        lost, share = map(median, zip(*(outside(system, mixed) for _ in range(repeats)), strict=True))
-        rows.append(
-            [
-                name,
-                f"{prefill:.0f}",
-                f"{one:.0f}",
-                f"{sixteen:.0f} ({sixteen / prefill:.0%})",
-                f"{lost:.0f} ms ({share:.1%})",
-            ]
-        )
-    print(
-        "\n" + format_table(["tokens/s", "prefill", "1 client", "16 clients", "outside infer(), mixed request"], rows)
-    )
+        rates = [f"{prefill:.0f}", f"{one:.0f}", f"{sixteen:.0f} ({sixteen / prefill:.0%})"]
+        rows.append([name, *rates, on_mixed(system), filling])
+    header = ["tokens/s", "prefill", "1 client", "16 clients", "outside infer(), mixed request", "with a new cache"]
+    print("\n" + format_table(header, rows))
     for count in (64, 256, 1024):
         lost, share = outside(ours["fast"], Ask(STATE, yes_no_questions(count)))
         print(f"{count:,} questions at fast: {lost:.0f} ms outside infer() ({share:.1%}), {lost / count:.2f} ms each")
