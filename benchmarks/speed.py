@@ -179,7 +179,7 @@ def _show_serving(ours: Mapping[Any, Asktree], engines: Mapping[Any, Engine], mi
     def rate(system: Asktree, clients: int, turn: int) -> float:
         system.forget()
         before = system.count("tokens_computed")
-        seconds = system.ask([_short(100 * turn + number) for number in range(8 + 2 * clients)], clients)
+        seconds = system.ask([_short(100 * turn + number) for number in range(4 + 6 * clients)], clients)
         return (system.count("tokens_computed") - before) / seconds
 
     def outside(system: Asktree, request: Ask) -> tuple[float, float]:
