@@ -36,7 +36,7 @@ def main() -> None:
 
 def _memory(rows: int, flags: list[str]) -> tuple[int, int]:
     question = {"type": "noul", "instructions": log_text(10)}  # long, so that it leads and is cached
-    began = time.perf_counter()
+    flags, began = [*flags, "--cache-bytes=16M"], time.perf_counter()  # full within the shortest run
     with _batch(map(str, range(rows)), {"q": question}, flags) as (process, _), peak_memory(process.pid) as peak:
         if process.wait():
             raise SystemExit("the batch failed.")

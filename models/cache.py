@@ -10,6 +10,8 @@ import numpy as np
 from asktree.models.pool import Pool
 from asktree.tree import NO_PAST, Ints
 
+_SPARE = 128  # choosing what to evict looks at every segment, so it frees a 128th of the budget more than it must
+
 
 @dataclass(frozen=True, eq=False)
 class Reader:
@@ -177,6 +179,7 @@ class PrefixCache:
     def _evict(self, count: int) -> None:
         if count <= 0:
             return
+        count += self._max_tokens // _SPARE
         protected, room = set(), self._max_tokens // 2
         for segment in sorted((s for s in self._segments if s.reused), key=lambda s: -s.used):
             # A segment is no use without its ancestors, so they count too.

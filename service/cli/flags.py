@@ -99,6 +99,7 @@ def add_engine_flags(parser: argparse.ArgumentParser, profiles: bool = True) -> 
     flag(
         parser, "--batch-tokens", whole(0, 4096), Settings.batch_tokens, "most new tokens in one call; 0 is the default"
     )
+    flag(parser, "--cache-bytes", size, None, "the cache's size; by default 512M, or an eighth of the memory", "SIZE")
     flag(parser, "--dynamic-quantization", whole(0), 0, "accepted from jev's users; it has no effect: see --precision")
 
 

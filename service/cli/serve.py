@@ -25,7 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "serve no page at / [ASKTREE_NO_PLAYGROUND=1]"
     parser.add_argument("--no-playground", action="store_true", default=off, help=text)
     add_engine_flags(parser)
-    flag(parser, "--cache-bytes", size, None, "the cache's size; by default 512M, or an eighth of the memory", "SIZE")
     flag(parser, "--state-cache-tokens", whole(0), None, "the cache's size in tokens")
     flag(parser, "--state-cache", whole(0), None, "most states kept; 0 keeps only the fixed start")
     flag(parser, "--warmup", whole(0), 0, "compile calls of up to this many tokens before serving")

@@ -58,6 +58,16 @@ def test_one_off_states_do_not_push_out_a_prefix_in_use():
     assert rig.known([1] * 20) == 20
 
 
+def test_a_full_cache_of_many_small_texts_is_not_searched_for_each_new_one():
+    rig, searches = Rig(1280), 0
+    for first in range(800):
+        before = rig.cache.evicted
+        rig.read([first, 0])
+        searches += rig.cache.evicted > before
+    assert 0 < searches <= (800 - 640) / 5
+    assert 1260 <= rig.cache.tokens <= 1280
+
+
 def test_a_pinned_prefix_stays_even_when_split():
     rig = Rig(10)
     rig.read([1] * 10)
