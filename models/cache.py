@@ -10,7 +10,7 @@ import numpy as np
 from asktree.models.pool import Pool
 from asktree.tree import NO_PAST, Ints
 
-_SPARE = 128  # choosing what to evict looks at every segment, so it frees a 128th of the budget more than it must
+_SPARE = 32  # choosing what to evict looks at every segment, so it frees a 32nd of the budget more than it must
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +63,7 @@ class PrefixCache:
         self._segments: dict[Segment, None] = {}  # all but the permanent; ordered, so that eviction repeats
         self._clock = itertools.count(1)
         self.tokens = 0  # in self._segments
+        self._pinned = 0  # of those tokens
         self.evicted = 0  # tokens
 
     def match(self, tokens: Ints, reader: Reader) -> Ints:
@@ -77,12 +78,12 @@ class PrefixCache:
             last = self._split(segment, length)
             last.reused |= last.reader.request is not reader.request
             last.reader, last.used = reader, next(self._clock)
-            last.pins += 1
+            self._add_pins(last, 1)
         return last
 
     def unpin(self, last: Segment) -> None:
         for segment in last.path():
-            segment.pins -= 1
+            self._add_pins(segment, -1)
 
     def allocate(self, count: int) -> Ints:
         """Slots for a call's new tokens. The caller hands each to `insert` or back to the pool."""
@@ -119,8 +120,7 @@ class PrefixCache:
                     if not self._is_evictable(stale) or stale.reader.state in kept:
                         break
                     self._remove(stale)
-        if self.tokens > self._max_tokens:
-            self._evict(sum(len(segment.tokens) for segment in self._segments if not segment.pins) - self._max_tokens)
+        self._evict(self.tokens - self._pinned - self._max_tokens)
 
     def check_integrity(self) -> None:
         """Between calls, each slot is either free or in exactly one segment."""
@@ -132,6 +132,7 @@ class PrefixCache:
         assert len(set(slots.tolist())) == len(slots) == self._pool.capacity - self._pool.free
         assert {segment for segment in segments if not segment.permanent} == set(self._segments)
         assert self.tokens == sum(len(segment.tokens) for segment in self._segments)
+        assert self._pinned == sum(len(segment.tokens) for segment in self._segments if segment.pins)
         assert all(segment.pins >= sum(child.pins for child in segment.children.values()) for segment in segments)
 
     def _walk(self, tokens: Ints, reader: Reader, depth: int) -> Iterator[tuple[Segment, int]]:
@@ -165,6 +166,11 @@ class PrefixCache:
         segment.parent.children[segment.key] = segment
         if not segment.permanent:
             self._segments[segment] = None
+
+    def _add_pins(self, segment: Segment, change: int) -> None:
+        if not segment.permanent and 0 in (segment.pins, segment.pins + change):
+            self._pinned += change * len(segment.tokens)
+        segment.pins += change
 
     def _is_evictable(self, segment: Segment) -> bool:
         return segment in self._segments and not segment.children and not segment.pins

@@ -64,8 +64,8 @@ def test_a_full_cache_of_many_small_texts_is_not_searched_for_each_new_one():
         before = rig.cache.evicted
         rig.read([first, 0])
         searches += rig.cache.evicted > before
-    assert 0 < searches <= (800 - 640) / 5
-    assert 1260 <= rig.cache.tokens <= 1280
+    assert 0 < searches <= (800 - 640) / 20
+    assert 1230 <= rig.cache.tokens <= 1280
 
 
 def test_a_pinned_prefix_stays_even_when_split():
