@@ -41,7 +41,7 @@ class _Actor:
 def run_on_ray(
     address: str, settings: Settings, fingerprint: str, tasks: Iterable[Task]
 ) -> Generator[Result, None, None]:
-    """In order. Ray starts a dead actor again, and gives its rows to another."""
+    """In order. By its defaults, Ray Data starts a dead actor again, and gives its rows to another."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if address == LOCAL:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on every system, this keeps its node on loopback
@@ -49,7 +49,7 @@ def run_on_ray(
         import ray
         import ray.data
     except ImportError:
-        raise ServerError("--ray needs Ray. Install it with: pip install 'asktree[ray]'.") from None
+        raise ServerError("--ray needs Ray. Install it with: pip install 'ray[data]'.") from None
     own = {"num_cpus": usable_cores(), "include_dashboard": False} if address == LOCAL else {}
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **own)
@@ -81,8 +81,6 @@ def run_on_ray(
             ),
             compute=ray.data.ActorPoolStrategy(size=min(actors, len(stored))),
             num_cpus=threads,
-            max_restarts=-1,
-            max_task_retries=-1,
         )
         for batch in answered.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             for block in batch["results"].to_pylist():
