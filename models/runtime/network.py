@@ -79,7 +79,7 @@ class Network:
 
     def stream(self, depth: int, tokens: int) -> Floats:
         """The latest call's hidden states at a depth that it passed, at their own size. Training goes on from these."""
-        return self._layers.decode(self._output(f"hidden.{depth}").reshape(-1, self._arch.hidden_size)[:tokens])
+        return self._layers.decode(self._rows(depth)[:tokens])
 
     def logits(self, hidden: Floats, tokens: Sequence[int]) -> NDArray[np.float64]:
         """The output head, for one row and only the tokens that are read."""
@@ -136,8 +136,11 @@ class Network:
         data: Floats = self._makers[name].get_tensor(name).data
         return data
 
+    def _rows(self, depth: int) -> Floats:
+        return self._output(f"hidden.{depth}").reshape(-1, self._arch.hidden_size)
+
     def _hidden(self, depth: int, rows: slice | list[int]) -> Floats:
-        stream = self._output(f"hidden.{depth}").reshape(-1, self._arch.hidden_size)[rows]
+        stream = self._rows(depth)[rows]
         with np.errstate(all="ignore"):
             square = np.einsum("rh,rh->r", stream, stream)[:, None] / np.float32(stream.shape[1])
             return self._layers.decode(stream / np.sqrt(square + np.float32(self._arch.rms_norm_eps)))

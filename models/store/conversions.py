@@ -15,7 +15,7 @@ from asktree.models.store.adapter import NONE, Adapter
 from asktree.models.store.intact import has_digest
 from asktree.models.store.places import store_path
 from asktree.models.store.room import check_conversion
-from asktree.models.store.source import HubSource, LocalSource, find_source
+from asktree.models.store.source import HubSource, LocalSource, find_source, is_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def is_converted(model: str) -> bool:
 
 def is_local(model: str) -> bool:
     """Whether it names a model's folder, and not a size or a hub id."""
-    return is_converted(model) or (Path(model).expanduser() / "config.json").is_file()
+    return is_converted(model) or is_checkpoint(model)
 
 
 def open_model(model: str, adapter: str | None = None) -> ModelFolder:
@@ -105,8 +105,7 @@ def _convert_once(source: LocalSource | HubSource, adapter: Adapter | None, targ
         if target.exists():
             return target
         shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
-        name = source.repo if isinstance(source, HubSource) else source.path.name
-        fetched = source.fetch(lambda path: check_conversion(name, path, target.parent, isinstance(source, HubSource)))
+        fetched = source.fetch(lambda path: check_conversion(source.name, path, target.parent, source.downloads))
         log.info("Converting %s (once)", fetched.name)
         partial.mkdir()
         convert(fetched, adapter, partial)

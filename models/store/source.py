@@ -44,6 +44,11 @@ class Fetched(NamedTuple):
 class LocalSource:
     path: Path
     default_adapter = None
+    downloads = False
+
+    @property
+    def name(self) -> str:
+        return self.path.name
 
     def key(self) -> str:
         """Changes when a file does, so that an edited checkpoint is converted again."""
@@ -61,6 +66,11 @@ class LocalSource:
 class HubSource:
     repo: str
     revision: str
+    downloads = True
+
+    @property
+    def name(self) -> str:
+        return self.repo
 
     @property
     def default_adapter(self) -> str | None:
@@ -124,13 +134,17 @@ class HubSource:
         return f"the download of {self.repo} did not finish: {reason.rstrip('.')}. Check the network and try again."
 
 
+def is_checkpoint(model: str) -> bool:
+    return (Path(model).expanduser() / "config.json").is_file()
+
+
 def find_source(model: str) -> LocalSource | HubSource:
     """A checkpoint's folder that is named like a size stays that folder."""
     path = Path(model).expanduser()
-    if model in SIZES and not (path / "config.json").is_file():
+    if model in SIZES and not is_checkpoint(model):
         return find_source(SIZES[model])
     if model and path.is_dir():
-        if not (path / "config.json").is_file():
+        if not is_checkpoint(model):
             raise ModelError(f"{model} has no config.json, so it is not a model's folder.")
         return LocalSource(path.resolve())
     if match := _HUB_ID.fullmatch(model):

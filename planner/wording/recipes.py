@@ -10,6 +10,8 @@ from asktree.planner.wording import v1, v2
 
 WORDINGS: dict[int, Any] = {1: v1, 2: v2}  # each has the names that v1 has
 
+_WHOLE = "-whole"
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -27,6 +29,14 @@ class Recipe:
     per_option_temperature: float = 1.0
     follows_paths: bool = False
     likeness: Likeness | None = None  # where the model has an encoder
+
+    @property
+    def chosen_as(self) -> str:
+        """The name that `--recipe` takes."""
+        return self.name.removesuffix(_WHOLE)
+
+    def with_whole_state(self) -> "Recipe":
+        return replace(self, name=self.name + _WHOLE, follows_paths=False) if self.follows_paths else self
 
 
 ADAPTED = Recipe(

@@ -103,9 +103,8 @@ def made_with(settings: Settings, selection: Selection) -> dict[str, Any]:
     model = settings.model or DEFAULT_MODEL
     adapter = settings.adapter or (None if is_converted(model) else selection.folder.adapter_name)
     chosen = {"readout": selection.readout, "precision": selection.precision, "whole_state": settings.whole_state}
-    recipe = selection.recipe.name.removesuffix("-whole")
     limits = [settings.ctx or DEFAULT_CTX, settings.max_request_tokens]
-    return {"model": model, "adapter": adapter, **chosen, "recipe": recipe, "limits": limits}
+    return {"model": model, "adapter": adapter, **chosen, "recipe": selection.recipe.chosen_as, "limits": limits}
 
 
 def recall(output: Path, settings: Settings) -> Settings:

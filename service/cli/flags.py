@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 # For a Service named asktree, Kubernetes sets ASKTREE_PORT=tcp://10.0.0.1:80. That is no setting of ours.
 _SERVICE_LINK = re.compile(r"(tcp|udp|sctp)://")
+_DECIMAL = re.compile(r"\s*\d*\.?\d+\s*")
 
 
 def flag(
@@ -63,13 +64,13 @@ def one_of(allowed: Sequence[str]) -> Callable[[str], str]:
 
 
 def seconds(text: str) -> float:
-    if not re.fullmatch(r"\d*\.?\d+", text.strip()) or not float(text):
+    if not _DECIMAL.fullmatch(text) or not float(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
     return float(text)
 
 
 def share(text: str) -> float:
-    if not re.fullmatch(r"\d*\.?\d+", text.strip()) or float(text) > 1:
+    if not _DECIMAL.fullmatch(text) or float(text) > 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1")
     return float(text)
 

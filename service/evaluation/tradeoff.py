@@ -22,6 +22,7 @@ class _Pair(NamedTuple):
     row: Row
     responses: tuple[Response, Response]
     seconds: tuple[float, float]
+    shares: dict[str, float]  # of the request's characters, by question
 
 
 class Tradeoff:
@@ -40,7 +41,7 @@ class Tradeoff:
                 if isinstance(first, Exception) or isinstance(second, Exception):
                     yield first if isinstance(first, Exception) else second
                     continue
-                self._pairs.append(_Pair(row, (first, second), (first_seconds, second_seconds)))
+                self._pairs.append(_Pair(row, (first, second), (first_seconds, second_seconds), _shares(row)))
                 yield join(first, unsure(first, self._below), second)["answers"]
 
     def figures(self) -> dict[str, Any]:
@@ -83,11 +84,13 @@ def _timed(responses: Iterable[Any]) -> list[tuple[Any, float]]:
     return [(own, each * count) for own, count in zip(found, tokens, strict=True)]
 
 
+def _shares(row: Row) -> dict[str, float]:
+    sizes = {name: len(as_text(write_question(question))) for name, question in row.request.questions.items()}
+    total = len(as_text(row.request.state)) + sum(sizes.values())
+    return {name: size / total for name, size in sizes.items()}
+
+
 def _seconds(pair: _Pair, passed: list[str]) -> float:
-    """The second model reads the state and the unsure questions, which are weighed by their characters."""
-    request = pair.row.request
-    sizes = {name: len(as_text(write_question(question))) for name, question in request.questions.items()}
-    spared = sum(size for name, size in sizes.items() if name not in passed)
-    return pair.seconds[0] + bool(passed) * pair.seconds[1] * (
-        1 - spared / (len(as_text(request.state)) + sum(sizes.values()))
-    )
+    """The second model reads the state and the unsure questions."""
+    spared = sum(share for name, share in pair.shares.items() if name not in passed)
+    return pair.seconds[0] + bool(passed) * pair.seconds[1] * (1 - spared)

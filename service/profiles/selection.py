@@ -61,7 +61,7 @@ def select(settings: Settings) -> Selection:
     first, basis = profiles[0], profiles[0].basis
     readout = _agreed("readout", settings.readout, basis.readout, first)
     precision = _agreed("precision", settings.precision, basis.precision, first)
-    _agreed("recipe", settings.recipe, basis.recipe.name.removesuffix("-whole"), first)
+    _agreed("recipe", settings.recipe, basis.recipe.chosen_as, first)
     if settings.whole_state and basis.recipe.follows_paths:
         raise ModelError(f"{first.name} was fitted without --whole-state. Leave that out, or fit again with it.")
     try:
@@ -91,12 +91,7 @@ def _recipe_of(folder: ModelFolder, settings: Settings) -> Recipe:
             f"the adapter {folder.adapter_name} names the recipe {name!r}, and this release has "
             f"{', '.join(RECIPES)}. Upgrade asktree."
         )
-    recipe = RECIPES[name]
-    return (
-        replace(recipe, name=f"{name}-whole", follows_paths=False)
-        if settings.whole_state and recipe.follows_paths
-        else recipe
-    )
+    return RECIPES[name].with_whole_state() if settings.whole_state else RECIPES[name]
 
 
 def _agreed(name: str, given: T | None, fitted: T, profile: Profile) -> T:
