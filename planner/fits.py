@@ -1,7 +1,7 @@
 """What was learned about one question from labels, and how it turns a reading into probabilities."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
@@ -10,11 +10,10 @@ from asktree.planner.questions import Question
 
 # What a head's prompt holds, in order. A state alone is shared by every question that is fitted so.
 Layout = Literal["state", "state-question", "question-state"]
-Pooling = Literal["mean", "last", "both"]
+Pooling = Literal["mean", "last", "both"]  # a new fit takes both, and a stored one may have either
 # Which questions a fit answers: those of its content, those that differ from it only in their paths' numbers, or
 # those with its id, whatever their wording.
 Match = Literal["content", "paths", "id"]
-POOLINGS: tuple[Pooling, ...] = get_args(Pooling)
 
 _POOLED = {"mean": slice(0, 1), "last": slice(1, 2), "both": slice(0, 2)}
 

@@ -11,7 +11,7 @@ from asktree.fitting.figures import log_losses
 from asktree.fitting.rules import Candidate, Form, Learner, Source, fit_temperature, folds, predict
 from asktree.fitting.subjects import LEAST_LABELS
 from asktree.planner.chain import Floats
-from asktree.planner.fits import POOLINGS, Layout, Rule
+from asktree.planner.fits import Layout, Rule
 from asktree.tree import Ints
 
 Prefer = Literal["accuracy", "speed"]
@@ -20,6 +20,7 @@ ROUNDS = 6  # of choosing, for one question: each fold, then all rows
 
 _SPEED_MARGIN = 0.03  # accuracy that a shallower rule may give up
 _BEST_HEADS = 2  # that are tried with each of the other terms
+_FEW_ROWS = 10  # on this many, each step away from the usual form costs 1 in log loss
 _MOST_ROWS = 800  # that forms are compared on. The chosen one is then fitted on all
 
 
@@ -94,8 +95,12 @@ def _sample(evidence: Evidence, size: int) -> Evidence:
 
 
 def _with_heads(learner: Learner, layouts: Sequence[Layout], prefer: Prefer) -> Iterator[Candidate]:
-    sources = sorted(map(Source._make, product(layouts, learner.evidence.depths, POOLINGS)), key=learner.error)
-    encoders = [False, True] if learner.evidence.embedded is not None else [False]
+    evidence = learner.evidence
+    sources = sorted(
+        map(Source._make, product(layouts, evidence.depths)),
+        key=lambda own: np.log(learner.error(own)) + _handicap(Form(own, True, True), evidence),
+    )
+    encoders = [False, True] if evidence.embedded is not None else [False]
     forms = list(product(sources[:_BEST_HEADS], encoders, [False, True]))
     if prefer == "speed":
         forms += product({source.depth: source for source in reversed(sources)}.values(), encoders, [False])
@@ -108,11 +113,25 @@ def _refit(rule: Rule, evidence: Evidence) -> Rule:
 
 def _pick(candidates: list[Candidate], evidence: Evidence, prefer: Prefer) -> Rule:
     """The best has the least log loss, which is less noisy than accuracy."""
-    ranked = sorted(((*_scores(held_out, evidence), rule) for rule, held_out in candidates), key=lambda own: own[1])
+    scored = [(*_scores(held_out, evidence), rule) for rule, held_out in candidates]
+    ranked = sorted(scored, key=lambda own: own[1] + _handicap(Form.of(own[2]), evidence))
     if prefer == "accuracy":
         return ranked[0][2]
     near = [rule for accuracy, _, rule in ranked if accuracy >= ranked[0][0] - _SPEED_MARGIN]
     return min(near, key=lambda rule: np.inf if rule.reads_logits else rule.head.depth if rule.head else 0)
+
+
+def _handicap(form: Form, evidence: Evidence) -> float:
+    """On a few rows some form wins by luck. So a form must win by more, the further it is from the usual one.
+
+    That has every part, and a head that reads the question, a little past the middle of the layers.
+    """
+    steps = (not form.readout) + (not form.encoder) + 2.0 * (not form.head)
+    if form.head:
+        usual = "state-question" if "state-question" in evidence.tapped else "question-state"
+        middle = evidence.depths[len(evidence.depths) // 2]
+        steps += (form.head.layout != usual) + 2 * abs(form.head.depth - middle) / middle
+    return steps * (_FEW_ROWS / len(evidence)) ** 2
 
 
 def _scores(log_probabilities: Floats, evidence: Evidence) -> tuple[float, float]:

@@ -43,6 +43,7 @@ class Evidence:
     embedded: Floats | None = None  # [rows, embedding]; by the sentence encoder
     options: Floats | None = None  # [outcomes, embedding]; likewise, for a choice
     ragged: bool = False  # each row has outcomes of its own, and -inf in `ordinary` after them
+    ordered: bool = False  # the outcomes are the levels of a score
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -166,5 +167,7 @@ class _Collector:
         embedded, options = np.array(self._embedded) if self._encoder else None, None
         if self._encoder and self._question.type == "choice":
             options = np.array([self._encoder.embed_whole(option_text(*own)) for own in criteria.items()])
-        ordinary, ragged = self._ordinary[:rows], not criteria
-        return Evidence(labels, ordinary, short > 0, self._depths, tapped, taught > 0, embedded, options, ragged)
+        evidence = Evidence(
+            labels, self._ordinary[:rows], short > 0, self._depths, tapped, taught > 0, embedded, options
+        )
+        return replace(evidence, ragged=not criteria, ordered=self._question.type == "score")

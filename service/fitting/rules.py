@@ -1,6 +1,6 @@
 """Fitting one rule of a given form, and predicting each row as if it had been left out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,17 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq, minimize, minimize_scalar
 from scipy.special import expit, log_softmax, logsumexp, softmax
-from sklearn.linear_model import RidgeCV
-from sklearn.preprocessing import StandardScaler
 
 from asktree.fitting.evidence import Evidence
+from asktree.fitting.terms import Features, Term, prior_term
 from asktree.planner.chain import Floats
-from asktree.planner.fits import Head, Layout, Pooling, Rule, features, floored
+from asktree.planner.fits import Head, Layout, Rule, features, floored
 from asktree.tree import Ints
 
 _FOLDS = 5
-_STRENGTHS = np.logspace(-2, 1.5, 8)  # for rows of unit length
-_LEAST_SPREAD = 0.05  # of the typical feature's; scaling up a flatter one would only amplify rounding
+_LEAST_SINGLES = 3  # outcomes with one row. Left out, those rows show how outcomes with none will fare
 _LEAST_UNSEEN = 0.03  # the share of answers that options without examples may keep
 
 
@@ -27,7 +25,6 @@ class Source(NamedTuple):
 
     layout: Layout
     depth: int
-    pooling: Pooling
 
 
 class Form(NamedTuple):
@@ -39,21 +36,13 @@ class Form(NamedTuple):
 
     @classmethod
     def of(cls, rule: Rule) -> "Form":
-        source = Source(head.layout, head.depth, head.pooling) if (head := rule.head) else None
+        source = Source(head.layout, head.depth) if (head := rule.head) else None
         return cls(source, rule.encoder_head is not None, bool(rule.readout))
 
 
 class Candidate(NamedTuple):
     rule: Rule
     held_out: Floats  # [rows, outcomes]; log-probabilities
-
-
-class _Term(NamedTuple):
-    """One summand of the scores, with a normal prior on its weight. A weight is never negative."""
-
-    values: Floats  # [rows or 1, outcomes]
-    mean: float
-    spread: float
 
 
 def folds(labels: Ints) -> Iterator[NDArray[np.bool_]]:
@@ -64,67 +53,70 @@ def folds(labels: Ints) -> Iterator[NDArray[np.bool_]]:
     return (fold == number for number in np.unique(fold))
 
 
-class _Ridge(NamedTuple):
-    left_out: Floats  # [rows, outcomes]; each row's output from a fit without it
-    weights: Floats  # [features, outcomes]
-    centre: Floats  # [features]
-    error: float  # of `left_out`
-
-
 class Learner:
-    """Fits rules of any form to some rows. They share their regressions.
-
-    Ridge regression has exact leave-one-out predictions for every strength, at the cost of one fit. They choose the
-    strength, and then the weights that turn its outputs into probabilities.
-    """
+    """Fits rules of any form to some rows. They share their terms, whose left-out values decide their weights."""
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, self._weights = evidence, evidence.weights
-        self._seen, self._labels = np.unique(evidence.labels, return_inverse=True)
+        sizes = np.bincount(evidence.labels, minlength=evidence.ordinary.shape[1])
+        self._seen = np.flatnonzero((sizes > 0) | ((sizes == 1).sum() >= _LEAST_SINGLES))
+        self._labels = np.searchsorted(self._seen, evidence.labels)
         self._ordinary = floored(evidence.ordinary)[:, self._seen]
-        self._ridges: dict[Source | None, _Ridge] = {}
+        self._features: dict[Source | None, Features] = {}
 
     def error(self, source: Source) -> float:
         """A quick measure for comparing heads."""
-        return self._ridge(source).error
+        return self._read(source).error
 
     def fit(self, form: Form) -> Candidate:
         if not (form.head or form.encoder):
             return self._fit_bias()
-        prior, mean = _log_prior(self._labels, self._weights, len(self._seen)), self._ordinary.mean(axis=0)
-        terms = {"prior": _Term(prior[None], 1, 0.5)}
-        if form.readout:
-            terms["readout"] = _Term(self._ordinary - mean, 0.7, 0.5)
+        mean = self._ordinary.mean(axis=0)
+        groups = [
+            [Term(self._ordinary - mean, 0.7, 0.5, -mean)] * form.readout,
+            self._head_terms(form.head) if form.head else [],
+            self._encoder_terms(form) if form.encoder else [],
+            [prior_term(self._labels, self._weights, len(self._seen))],
+        ]
+        terms = [term for group in groups for term in group]
+        found = _weigh(terms, self._labels, self._weights)[0]
+        readout, of_head, of_encoder, _ = np.split(found, np.cumsum(list(map(len, groups)))[:-1])
+        rule = Rule(float(readout.sum()), _added(found, [term.bias for term in terms]))
         if form.head:
-            terms["head"] = _Term(self._ridge(form.head).left_out, 0, 15)
+            weights = _as_stored(_added(of_head, [term.weights for term in groups[1]]))
+            bias = rule.bias - self._read(form.head).centre @ weights
+            rule = replace(rule, head=Head(*form.head, "both", weights), bias=bias)
         if form.encoder:
-            terms["encoder"] = _Term(self._ridge(None).left_out, 0, 15)
-            # How alike each option is to the text is the encoder's own answer without labels.
-            if self.evidence.options is not None and self.evidence.embedded is not None:
-                alike = (self.evidence.embedded - self._ridge(None).centre) @ self.evidence.options[self._seen].T
-                terms["likeness"] = _Term(alike, 0 if form.readout else 10, 8)
-        found = dict(zip(terms, _weigh(list(terms.values()), self._labels, self._weights)[0].tolist(), strict=True))
-        rule = Rule(readout := found.get("readout", 0.0), found["prior"] * prior - readout * mean)
-        if form.head:
-            weights = _as_stored(found["head"] * (ridge := self._ridge(form.head)).weights)
-            rule = replace(rule, head=Head(*form.head, weights), bias=rule.bias - ridge.centre @ weights)
-        if form.encoder:
-            weights = found["encoder"] * (ridge := self._ridge(None)).weights
-            if self.evidence.options is not None:
-                weights = weights + found["likeness"] * self.evidence.options[self._seen].T
-            rule = replace(rule, encoder_head=_as_stored(weights), bias=rule.bias - ridge.centre @ _as_stored(weights))
-        scores = sum(found[name] * term.values for name, term in terms.items())
-        return _over_all_outcomes(self.evidence, self._seen, rule, np.asarray(scores))
+            weights = _as_stored(_added(of_encoder, [term.weights for term in groups[2]]))
+            rule = replace(rule, encoder_head=weights, bias=rule.bias - self._read(None).centre @ weights)
+        return _over_all_outcomes(self.evidence, self._seen, rule, _added(found, [term.left_out for term in terms]))
+
+    def _head_terms(self, source: Source) -> list[Term]:
+        states = self._read(source)
+        return [
+            states.regression(2),
+            states.prototypes(4),
+            *(states.order(self._seen) if self.evidence.ordered else []),
+        ]
+
+    def _encoder_terms(self, form: Form) -> list[Term]:
+        """The encoder is trusted from the start only with what no other part of the rule does."""
+        embedded, options = self._read(None), self.evidence.options
+        terms = [embedded.regression(0 if form.head else 2)]
+        if options is None:
+            return [*terms, embedded.prototypes(8), *(embedded.order(self._seen) if self.evidence.ordered else [])]
+        options = options[self._seen]
+        return [*terms, embedded.prototypes(8, options), embedded.likeness(options, 0 if form.readout else 10)]
 
     def _fit_bias(self) -> Candidate:
         """A temperature, and a bias for each outcome."""
         ordinary, labels, weights = self._ordinary, self._labels, self._weights
 
         def fit(rows: NDArray[np.bool_]) -> tuple[float, Floats]:
-            mean, prior = ordinary[rows].mean(axis=0), _log_prior(labels[rows], weights[rows], len(self._seen))
-            terms = [_Term(ordinary[rows] - mean, 1, 0.7), _Term(prior[None], 1, 0.3)]
+            mean, prior = ordinary[rows].mean(axis=0), prior_term(labels[rows], weights[rows], len(self._seen))
+            terms = [Term(ordinary[rows] - mean, 1, 0.7), prior]
             (readout, share), bias = _weigh(terms, labels[rows], weights[rows], bias_spread=0.5)
-            return readout, bias + share * prior - readout * mean
+            return readout, bias + share * prior.bias - readout * mean
 
         held_out = np.zeros_like(ordinary)
         for fold in folds(labels):
@@ -132,21 +124,13 @@ class Learner:
             held_out[fold] = readout * ordinary[fold] + bias
         return _over_all_outcomes(self.evidence, self._seen, Rule(*fit(np.ones(len(labels), bool))), held_out)
 
-    def _ridge(self, source: Source | None) -> _Ridge:
-        """On the decoder's states, or for None on the encoder's embeddings."""
-        if source not in self._ridges:
-            states = source and features(self.evidence.states(source.layout, source.depth), source.pooling)
-            rows = self.evidence.embedded if states is None else states
-            scaler = StandardScaler().fit(rows)
-            spread = np.maximum(scaler.scale_, _LEAST_SPREAD * np.median(scaler.scale_))
-            scale, targets = spread * np.sqrt(len(spread)), np.eye(len(self._seen))[self._labels]
-            targets -= targets.mean(axis=0)
-            ridge = RidgeCV(_STRENGTHS, scoring="neg_mean_squared_error", store_cv_results=True)
-            ridge.fit((rows - scaler.mean_) / scale, targets, self._weights if self.evidence.taught.any() else None)
-            left_out = ridge.cv_results_[:, :, np.argmin(np.abs(_STRENGTHS - ridge.alpha_))]
-            error = float(self._weights @ ((left_out - targets) ** 2).sum(axis=1))
-            self._ridges[source] = _Ridge(left_out, ridge.coef_.T / scale[:, None], scaler.mean_, error)
-        return self._ridges[source]
+    def _read(self, source: Source | None) -> Features:
+        """The decoder's states, or for None the encoder's embeddings."""
+        if source not in self._features:
+            rows = features(self.evidence.states(*source), "both") if source else self.evidence.embedded
+            assert rows is not None
+            self._features[source] = Features(rows, self._labels, self._weights, len(self._seen), bool(source))
+        return self._features[source]
 
 
 def fit_temperature(evidence: Evidence) -> Rule:
@@ -184,17 +168,17 @@ def _as_stored(weights: Floats) -> Floats:
     return weights.astype(np.float32).astype(np.float64)
 
 
-def _log_prior(labels: Ints, weights: Floats, outcomes: int) -> Floats:
-    return np.asarray(np.log((np.bincount(labels, weights, outcomes) + 1) / (weights.sum() + outcomes)))
+def _added(factors: Floats, values: Sequence[Floats | float]) -> Floats:
+    return np.asarray(sum(factor * own for factor, own in zip(factors, values, strict=True)))
 
 
-def _weigh(terms: list[_Term], labels: Ints, counts: Floats, bias_spread: float = 0) -> tuple[Floats, Floats]:
+def _weigh(terms: list[Term], labels: Ints, counts: Floats, bias_spread: float = 0) -> tuple[Floats, Floats]:
     """The terms' weights, and a bias for each outcome, with the least log loss under their priors.
 
     `counts` says how much each row counts.
     """
-    rows, outcomes = len(labels), terms[0].values.shape[1]
-    values = np.stack([np.broadcast_to(term.values, (rows, outcomes)) for term in terms]).reshape(len(terms), -1)
+    rows, outcomes = len(labels), terms[0].left_out.shape[1]
+    values = np.stack([np.broadcast_to(term.left_out, (rows, outcomes)) for term in terms]).reshape(len(terms), -1)
     doubt = 1 / (rows + 2)  # however well a few rows separate, they cannot show certainty
     targets = np.eye(outcomes)[labels] * (1 - doubt) + doubt / outcomes
     means = np.array([term.mean for term in terms] + [0.0] * outcomes)
