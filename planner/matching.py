@@ -40,6 +40,7 @@ class Fits:
         self._matches = sorted({fit.match for fit in self._by_key.values()}, key=["content", "paths", "id"].index)
         self._words = {fit: _words(fit.question) for fit in self._by_key.values() if fit.match != "id"}
         self.depths = frozenset(rule.head.depth for fit in self._words for rule in fit.rules if rule.head)
+        self.embeds = any(rule.encoder_head is not None for fit in self._words for rule in fit.rules)
 
     def find(self, name: str, question: Question) -> Fit | None:
         """One that answers several questions is returned with this one in it."""

@@ -1,4 +1,4 @@
-"""Running a converted folder's sentence encoder, on one CPU thread."""
+"""Running a converted folder's sentence encoder, on the CPU. Each call has one thread, and several run side by side."""
 
 import hashlib
 import json
@@ -8,7 +8,8 @@ from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from queue import LifoQueue
+from typing import Any, NamedTuple
 
 import numpy as np
 import openvino as ov
@@ -24,12 +25,20 @@ from asktree.tree import Ints
 
 _LONGEST = 256  # tokens of a text, as the encoder was trained; also of a call
 _KEPT = 20_000  # embeddings, of 1.5 kB each
+_MOST_STREAMS = 8  # beyond this, the Python around the calls sets the pace
+
+
+class _Network(NamedTuple):
+    idle: LifoQueue[Any]  # an infer request for each stream
+    words: NDArray[Any]
+    places: Floats
 
 
 class Encoder:
     """Safe to share between threads. It loads at first use."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, threads: int = 1) -> None:
+        self.streams = min(threads, _MOST_STREAMS)
         self._folder, self._lock = folder, threading.Lock()
         self._cache: OrderedDict[Hashable, Floats] = OrderedDict()
         self._kept = 0
@@ -83,21 +92,27 @@ class Encoder:
         owners, positions = np.repeat(range(len(texts)), lengths), np.concatenate(list(map(np.arange, lengths)))
         mask = np.where(owners[:, None] == owners, np.float32(0), np.float32(-1e30))
         with self._lock:
-            request, words, places = self._network
-            embedded = words[np.concatenate(texts)].astype(np.float32) + places[positions]
+            idle, words, places = self._network
+        embedded, request = words[np.concatenate(texts)].astype(np.float32) + places[positions], idle.get()
+        try:
             hidden = request.infer([embedded[None], mask[None, None]], share_outputs=True)[0][0]
             return np.asarray(np.add.reduceat(hidden, np.flatnonzero(positions == 0)))
+        finally:
+            idle.put(request)
 
     @cached_property
     def _tokenizer(self) -> PlainTokenizer:
         return PlainTokenizer((self._folder / ENCODER_TOKENIZER).read_text("utf-8"))
 
     @cached_property
-    def _network(self) -> tuple[Any, NDArray[Any], Floats]:
+    def _network(self) -> _Network:
         weights = load_file(self._folder / ENCODER_WEIGHTS)
         graph = build_encoder(weights, read_json(self._folder / ENCODER_CONFIG))
-        model = ov.Core().compile_model(graph, CPU, plugin_settings(CPU, 1) | {"INFERENCE_NUM_THREADS": 1})
+        settings = plugin_settings(CPU, self.streams) | {"INFERENCE_NUM_THREADS": self.streams}
+        model, idle = ov.Core().compile_model(graph, CPU, settings), LifoQueue[Any]()
+        for _ in range(self.streams):
+            idle.put(model.create_infer_request())
         words, places, kinds = (
             weights[f"embeddings.{own}_embeddings.weight"] for own in ("word", "position", "token_type")
         )
-        return model.create_infer_request(), words, places.astype(np.float32) + kinds[0]
+        return _Network(idle, words, places.astype(np.float32) + kinds[0])

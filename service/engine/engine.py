@@ -5,7 +5,7 @@ import re
 import weakref
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -137,7 +137,7 @@ class Engine:
 
     def answer_many(self, requests: Iterable[Request | RequestError], escalate: bool = True) -> Iterator[Answered]:
         """Lazily and in order. Short requests share calls. One that fails gives its error, and the rest go on."""
-        done = self.run_many(map(self.prepare_or_refuse, requests))
+        done = self.run_many(self._prepare_many(requests))
         if escalate and self.escalation:
             yield from self.escalation.answer_many(self, done)
         else:
@@ -168,6 +168,20 @@ class Engine:
         finally:
             for future in futures.values():
                 future.cancel()
+
+    def _prepare_many(self, requests: Iterable[Request | RequestError]) -> Iterator[Job | RequestError]:
+        """The encoder runs while a request is planned. So where fits read it, several are planned side by side."""
+        encoder = self.model.encoder
+        if not (encoder and encoder.streams > 1 and self.model.selection.fits.embeds):
+            yield from map(self.prepare_or_refuse, requests)
+            return
+        with ThreadPoolExecutor(encoder.streams, "asktree-planner") as pool:
+            ahead: deque[Future[Job | RequestError]] = deque()
+            for request in requests:
+                ahead.append(pool.submit(self.prepare_or_refuse, request))
+                if len(ahead) > 4 * encoder.streams:
+                    yield ahead.popleft().result()
+            yield from (own.result() for own in ahead)
 
     def _named(self, name: str) -> Model:
         sized = (own for own in self.models.values() if own.size == name)

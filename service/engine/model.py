@@ -44,12 +44,12 @@ class Model:
         self.tokenizer = open_tokenizer(folder.path)
         frame = ChatFormat(folder, self.tokenizer).frame
         self.prompter = Prompter(selection.recipe, selection.readout == "per-option", frame, self.tokenizer.encode)
-        self.encoder = Encoder(folder.path) if ENCODER_WEIGHTS in folder.files else None
         starts = [len(start) for start in self.prompter.starts]
         if (settings.ctx or 1) > (most := arch.max_position_embeddings - max(starts)):
             raise ModelError(f"{self.name} has room for {max(most, 0):,} tokens after the fixed start. Lower --ctx.")
         self.limits = TokenLimits(settings.ctx or min(DEFAULT_CTX, most), settings.max_request_tokens)
         self.threads = settings.threads or usable_cores()
+        self.encoder = Encoder(folder.path, self.threads) if ENCODER_WEIGHTS in folder.files else None
         self.settings = replace(settings, threads=self.threads, precision=selection.precision, ctx=self.limits.ctx)
         taps = tap_depths(arch) if all_taps else selection.fits.depths
         kept, call_tokens = cache_tokens(settings, slot_bytes(arch, selection.precision, taps)), settings.batch_tokens

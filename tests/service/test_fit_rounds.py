@@ -48,6 +48,12 @@ def test_a_question_for_the_encoder_alone_runs_no_decoder(quick):
     assert max_difference({"thing": beside["thing"]}, found[0]["answers"]) == 0 and decider.stats.calls == 1
 
 
+def test_the_encoder_gives_the_same_bits_in_the_same_order_on_several_threads(quick):
+    texts = [row["text"] * (1 + at % 5) for at, row in enumerate(rows(40, seed=1))]
+    one, several = (list(api.load(profile=quick, threads=own).decide_many(texts, ASKED)) for own in (1, 3))
+    assert one == several and len({str(own["answers"]) for own in one}) > 20
+
+
 def test_the_encoder_reads_a_long_text_to_its_end(quick):
     decider = api.load(profile=quick, threads=1)
     found = [decider.decide("a " * 260 + f"{thing} " * 900, ASKED)["answers"]["thing"]["choice"] for thing in THINGS]
