@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from asktree.models.store.conversions import open_model
-from asktree.planner.wording.recipes import LARGE
+from asktree.planner.wording.recipes import LARGE_2
 from training.frozen import Frozen, read_frozen
 from training.loop import ENCODER, TEMPERATURE, Tally, add_run_flags, report, run_steps, write_adapter
 from training.upper import ALPHA, RANKS, UpperLayers
@@ -53,7 +53,7 @@ def main() -> None:
     ranks = {module.partition(".")[2]: rank for module, rank in RANKS.items()}
     config = {"base_model_name_or_path": folder.source.partition("@")[0], "r": max(ranks.values()), "lora_alpha": ALPHA}
     config |= {"rank_pattern": ranks, "target_modules": sorted(ranks), "layers_to_transform": list(model.layers)}
-    config |= {"asktree_recipe": LARGE.name, "asktree_full_layers": args.depth}
+    config |= {"asktree_recipe": LARGE_2.name, "asktree_full_layers": args.depth}
     config |= {} if args.no_encoder else {"asktree_encoder": ENCODER}
 
     def set_gradients(step: int, tally: Tally) -> None:

@@ -29,6 +29,8 @@ class Recipe:
     per_option_temperature: float = 1.0
     follows_paths: bool = False
     likeness: Likeness | None = None  # where the model has an encoder
+    reminds: bool = False  # a choice that goes before the state is repeated after it, without its descriptions
+    level_blur: float = 0.0  # the share of a level's probability that goes to each of its neighbours
 
     @property
     def chosen_as(self) -> str:
@@ -83,5 +85,8 @@ LARGE = replace(
     per_option_temperature=3.0,
 )
 LARGE_STREAM = replace(LARGE, name="large-1-stream", long_question=ADAPTED.long_question)
+LARGE_2 = replace(LARGE, name="large-2", reminds=True, level_blur=0.1)
 
-RECIPES = {recipe.name: recipe for recipe in (ADAPTED, PLAIN, PLAIN_2, ADAPTED_2, LARGE, LARGE_STREAM)}
+RECIPES = {recipe.name: recipe for recipe in (ADAPTED, PLAIN, PLAIN_2, ADAPTED_2, LARGE, LARGE_STREAM, LARGE_2)}
+# A shipped adapter and the recipe that it names → a later recipe that it answers better with.
+RENEWED = {("large-1", LARGE.name): LARGE_2.name}

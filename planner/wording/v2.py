@@ -14,6 +14,7 @@ from asktree.planner.wording.v1 import (
     option_cues,
     word_by_description,
     word_question,
+    word_reminder,
 )
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "option_cues",
     "word_by_description",
     "word_question",
+    "word_reminder",
     "word_state",
 ]
 

@@ -107,6 +107,25 @@ def test_the_encoder_and_the_decoder_add_up():
     assert accuracy(rules, evidence(np.arange(600) % 3, deep=1.2, encoder=1.7, seed=1)) > 0.88  # each alone: 0.8
 
 
+def test_an_option_without_examples_is_found_by_its_words_where_many_have_only_one():
+    def seen(labels, seed):
+        return replace(evidence(labels, outcomes=12, encoder=4, seed=seed), options=np.eye(12))
+
+    rules = choose_rules(seen([*range(8), 0, 1, 2, 3], 0), "speed")
+    assert not rules.short.reads_logits and accuracy(rules, seen(8 + np.arange(100) % 4, 1)) > 0.7
+
+
+def test_a_score_learns_from_its_neighbouring_levels():
+    def seen(count, seed):
+        found = evidence(np.arange(count) % 8, outcomes=8, seed=seed)
+        found.tapped["state"][..., :3] += 1.5 * found.labels[:, None, None, None]
+        return found
+
+    new = seen(400, 1)
+    unordered, ordered = (accuracy(choose_rules(replace(seen(48, 0), ordered=own), "accuracy"), new) for own in (0, 1))
+    assert ordered > unordered + 0.05
+
+
 def test_real_labels_outweigh_as_many_of_a_teachers():
     seen = evidence(np.arange(200) % 2, 2, deep=3)
     taught = np.arange(200) >= 100
