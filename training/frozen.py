@@ -23,7 +23,7 @@ from asktree.models.runtime.compiled import Compiled
 from asktree.models.runtime.network import Network
 from asktree.models.runtime.pool import Pool
 from asktree.models.store.conversions import open_model
-from asktree.planner.wording.recipes import LARGE_STREAM
+from asktree.planner.wording.recipes import LARGE_2
 from asktree.tree import Ints, Tree, TreeBuilder
 from training.examples import Example, ExampleMaker
 from training.trees import add_data_flag, bundles, pack
@@ -104,13 +104,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="large")
-    parser.add_argument("--depths", type=int, nargs="+", default=[20], help="each a multiple of 4")
+    parser.add_argument("--depths", type=int, nargs="+", default=[12], help="each a multiple of 4")
     parser.add_argument("--seed", type=int, default=0)
     add_data_flag(parser)
     parser.add_argument("--labelled", type=Path, nargs="+", metavar="FILE", help="labelled requests, in place of that")
     args = parser.parse_args()
     model, rng = open_model(args.model, "none"), random.Random(args.seed)
-    maker = ExampleMaker(model, LARGE_STREAM)
+    maker = ExampleMaker(model, LARGE_2)
     trees = pack(list(_labelled(maker, args.labelled) if args.labelled else bundles(maker, args.data, rng)), rng)
     pool = Pool(model.architecture, sum(map(len, maker.starts)), precision="fast")
     freezer = Freezer(Network(Compiled(model, pool, usable_cores())), maker.starts, args.depths)

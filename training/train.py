@@ -33,7 +33,6 @@ def main() -> None:
     add_data_flag(parser)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--start", metavar="ADAPTER", help="go on from this adapter of the same rank")
-    parser.add_argument("--bf16", action="store_true", help="multiply in 16 bits, which is quicker on a CPU that can")
     parser.add_argument("--rank", type=int, default=16)
     parser.add_argument("--first-layer", type=int, default=8, help="layers below it stay as they are")
     args = parser.parse_args()

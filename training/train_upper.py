@@ -14,7 +14,7 @@ from training.frozen import Frozen, read_frozen
 from training.loop import ENCODER, TEMPERATURE, Tally, add_run_flags, report, run_steps, write_adapter
 from training.upper import ALPHA, RANKS, UpperLayers
 
-_TREES_PER_STEP = 5  # with fewer rows, a step only waits for its weights to come from memory
+_TREES_PER_STEP = 3  # with fewer rows, a step only waits for its weights to come from memory
 
 
 def total_loss(model: UpperLayers, start: Frozen, trees: Sequence[Frozen], tally: Tally) -> torch.Tensor:
@@ -38,22 +38,24 @@ def _steps(trees: Sequence[Frozen]) -> list[Sequence[Frozen]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    add_run_flags(parser, rate=2e-4)
+    add_run_flags(parser, rate=1.5e-4)
     parser.add_argument("frozen", type=Path, help="the folder of `training.frozen`")
     parser.add_argument("--model", default="large")
-    parser.add_argument("--depth", type=int, default=20, help="the layers that every token passes")
+    parser.add_argument("--depth", type=int, default=12, help="the frozen layers")
+    parser.add_argument("--full-layers", type=int, default=24, help="the layers that every token passes")
     parser.add_argument("--check", type=Path, metavar="FROZEN", help="held-out trees, which are scored at the end")
     parser.add_argument("--no-encoder", action="store_true", help="name no sentence encoder in the adapter")
     args = parser.parse_args()
     torch.manual_seed(args.seed)
     folder, rng = open_model(args.model, "none"), random.Random(args.seed)
-    model, (start, trees) = UpperLayers(folder, args.depth), read_frozen(args.frozen, args.depth)
+    model = UpperLayers(folder, args.depth, args.full_layers, args.bf16)
+    start, trees = read_frozen(args.frozen, args.depth)
     print(f"{sum(len(own.labels) for own in trees):,} prompts of {sum(len(own.tree) for own in trees):,} tokens")
     batches = [step for _ in range(args.epochs) for step in _steps(rng.sample(trees, len(trees)))]
     ranks = {module.partition(".")[2]: rank for module, rank in RANKS.items()}
     config = {"base_model_name_or_path": folder.source.partition("@")[0], "r": max(ranks.values()), "lora_alpha": ALPHA}
     config |= {"rank_pattern": ranks, "target_modules": sorted(ranks), "layers_to_transform": list(model.layers)}
-    config |= {"asktree_recipe": LARGE_2.name, "asktree_full_layers": args.depth}
+    config |= {"asktree_recipe": LARGE_2.name, "asktree_full_layers": args.full_layers}
     config |= {} if args.no_encoder else {"asktree_encoder": ENCODER}
 
     def set_gradients(step: int, tally: Tally) -> None:

@@ -85,7 +85,7 @@ LARGE = replace(
     per_option_temperature=3.0,
 )
 LARGE_STREAM = replace(LARGE, name="large-1-stream", long_question=ADAPTED.long_question)
-LARGE_2 = replace(LARGE, name="large-2", reminds=True, level_blur=0.1)
+LARGE_2 = replace(ADAPTED_2, name="large-2")
 
 RECIPES = {recipe.name: recipe for recipe in (ADAPTED, PLAIN, PLAIN_2, ADAPTED_2, LARGE, LARGE_STREAM, LARGE_2)}
 # A shipped adapter and the recipe that it names → a later recipe that it answers better with.

@@ -58,7 +58,8 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tiny, tmp_path):
     assert all(np.allclose(unbroken[name], resumed[name], atol=1e-6) and resumed[name].any() for name in unbroken)
 
 
-def test_upper_layers_train_on_stored_states_and_the_engine_then_reads_the_same_numbers(other, tmp_path):
+@pytest.mark.parametrize("full", [4, 5])
+def test_upper_layers_train_on_stored_states_and_the_engine_then_reads_the_same_numbers(other, tmp_path, full):
     import torch
 
     from training.frozen import read_frozen
@@ -67,18 +68,19 @@ def test_upper_layers_train_on_stored_states_and_the_engine_then_reads_the_same_
     labels = {name: next(iter(own.criteria)) for name, own in make_request("", MIXED).questions.items()}
     (tmp_path / "rows.jsonl").write_text(json.dumps({"state": STATE, "questions": MIXED, "expected": labels}))
     frozen, adapter = tmp_path / "frozen", tmp_path / "run" / "step-30"
+    flags = ["--depth=4", f"--full-layers={full}", "--epochs=30", "--rate=2e-3", "--no-encoder"]
     for command in (
         ["training.frozen", frozen, "--depths=4", f"--labelled={tmp_path / 'rows.jsonl'}"],
-        ["training.train_upper", tmp_path / "run", frozen, "--depth=4", "--epochs=30", "--rate=2e-3", "--no-encoder"],
+        ["training.train_upper", tmp_path / "run", frozen, *flags],
     ):
         result = python("-m", *command, f"--model={other}", cwd=ROOT)
         assert result.returncode == 0, result.stderr
-    engine = Engine(Settings(str(other), str(adapter), threads=1, recipe="large-1-stream"))  # the layout trained on
+    engine = Engine(Settings(str(other), str(adapter), threads=1))
     (job,) = engine.run_many([engine.prepare(make_request(STATE, MIXED))])
     answers = engine.respond(job)["answers"]
     assert {name: read_answer(answers, name, own.question).outcome for name, own in job.readings.items()} == labels
 
-    upper, (start, (tree,)) = UpperLayers(open_model(str(other)), 4), read_frozen(frozen, 4)
+    upper, (start, (tree,)) = UpperLayers(open_model(str(other)), 4, full), read_frozen(frozen, 4)
     stored = load_file(adapter / "adapter_model.safetensors")
     upper.learning = {name: torch.from_numpy(own).float() for name, own in stored.items()}
     hidden = upper.hidden(start, [tree])
