@@ -23,7 +23,7 @@ _PINNED = {  # by hub id in lower case
     "ibm-granite/granite-4.0-350m": "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2",
     "huggingfacetb/smollm3-3b": "fcdab600285a1a9288ed2b08a38e2499bb9cca79",
 }
-_ADAPTERS = {"ibm-granite/granite-4.0-350m": "decide-2", "huggingfacetb/smollm3-3b": "large-1"}
+_ADAPTERS = {"ibm-granite/granite-4.0-350m": "decide-2", "huggingfacetb/smollm3-3b": "large-2"}
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>\w[\w./-]*))?", re.ASCII)
 
 Check = Callable[[Path], object]  # of a checkpoint's folder, which may hold only config.json yet; raises ModelError

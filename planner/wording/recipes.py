@@ -88,5 +88,3 @@ LARGE_STREAM = replace(LARGE, name="large-1-stream", long_question=ADAPTED.long_
 LARGE_2 = replace(ADAPTED_2, name="large-2")
 
 RECIPES = {recipe.name: recipe for recipe in (ADAPTED, PLAIN, PLAIN_2, ADAPTED_2, LARGE, LARGE_STREAM, LARGE_2)}
-# A shipped adapter and the recipe that it names → a later recipe that it answers better with.
-RENEWED = {("large-1", LARGE.name): LARGE_2.name}

@@ -14,7 +14,7 @@ from asktree.models.runtime.devices import default_precision
 from asktree.models.store.adapter import Adapter
 from asktree.models.store.conversions import is_converted, is_local, open_model
 from asktree.planner.matching import Fits, match_key
-from asktree.planner.wording.recipes import RECIPES, RENEWED, Recipe
+from asktree.planner.wording.recipes import RECIPES, Recipe
 from asktree.profiles.stored import Basis, Profile, parse_profile
 from asktree.settings import DEFAULT_MODEL, Precision, ProfileFile, Readout, Settings
 
@@ -85,8 +85,7 @@ def reselect(selection: Selection, files: Sequence[ProfileFile]) -> Selection:
 
 def _recipe_of(folder: ModelFolder, settings: Settings) -> Recipe:
     plain = "plain-1" if folder.format == 1 else "plain-2"  # a stored folder keeps its answers
-    named = folder.adapter.get("recipe", "adapted-1") if folder.adapter else plain
-    name = settings.recipe or RENEWED.get((folder.adapter_name, named), named)
+    name = settings.recipe or (folder.adapter.get("recipe", "adapted-1") if folder.adapter else plain)
     if name not in RECIPES:
         raise ModelError(
             f"the adapter {folder.adapter_name} names the recipe {name!r}, and this release has "

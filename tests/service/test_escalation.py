@@ -116,7 +116,7 @@ def test_a_size_names_a_pinned_model_with_a_shipped_adapter(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     (tmp_path / "large").mkdir()  # no model's folder
     found = [source.find_source(size) for size in ("small", "large")]
-    assert [(len(own.revision), own.default_adapter) for own in found] == [(40, "decide-2"), (40, "large-1")]
+    assert [(len(own.revision), own.default_adapter) for own in found] == [(40, "decide-2"), (40, "large-2")]
     (tmp_path / "large" / "config.json").touch()
     assert source.find_source("large").path == tmp_path / "large"
 

@@ -104,13 +104,3 @@ def test_a_long_choice_is_cached_before_a_text_and_its_names_are_repeated_after_
 def test_a_choice_is_not_repeated_where_that_would_undo_the_cache(make_engine):
     request = make_request("a leak", {"q": choice(OPTIONS[:4], STATE * 8)})
     assert len({make_engine(recipe=name).prepare(request).input_tokens for name in ("large-1", "large-2")}) == 1
-
-
-@pytest.mark.parametrize(
-    ("name", "asked", "expected"),
-    [("large-1", None, "large-2"), ("large-1", "large-1", "large-1"), ("own", None, "large-1")],
-)
-def test_only_the_shipped_large_adapter_gets_its_later_recipe(make_engine, adapter_2, tmp_path, name, asked, expected):
-    config = shutil.copytree(adapter_2, tmp_path / name) / "adapter_config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"asktree_recipe": "large-1", "note": name}))
-    assert make_engine(adapter=str(config.parent), recipe=asked).model.selection.recipe.name == expected
