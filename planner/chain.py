@@ -62,12 +62,6 @@ class Temperature:
         return log_probabilities / self.value
 
 
-def blur_levels(log_probabilities: Floats, share: float) -> Floats:
-    """A model that is wrong about a level is mostly off by one. The two ends keep what has nowhere to go."""
-    padded = np.pad(np.exp(log_probabilities), 1, "edge")
-    return np.log(np.maximum(np.convolve(padded, [share, 1 - 2 * share, share], "valid"), np.finfo(float).tiny))
-
-
 def monotone_levels(log_probabilities: Floats, question: Question, /) -> Floats:
     """log P(level ≥ k) → log P(level = k). Thresholds that rise instead of fall are pooled into their mean."""
     pools: list[list[float]] = []

@@ -14,7 +14,6 @@ from asktree.planner.prompts import NO_REPLIES, Prompt, Tap
 from asktree.planner.questions import Content, Question, as_text
 from asktree.planner.readout import FittedReading, Reading
 from asktree.planner.wording.recipes import WORDINGS, Recipe
-from asktree.planner.wording.v1 import Words
 from asktree.tree import Ints
 
 Encode = Callable[[Sequence[str]], list[Ints]]
@@ -74,7 +73,6 @@ class Prompter:
         recipe, words = self.recipe, self._wording.word_question(question, self.recipe.yes_no_hint)
         focus = self._focus(state, question)
         reading = Reading(question, (), False, recipe.temperatures[question.type], focus)
-        reading = replace(reading, blur=recipe.level_blur) if question.type == "score" else reading
         each = replace(reading, per_option=True, temperature=recipe.per_option_temperature)
         if recipe.opaque_per_option and (texts := self._wording.word_by_description(question, recipe.yes_no_hint)):
             asked, *options = self._encode(texts if focus is None else list(map(focus.reword, texts)))
@@ -83,7 +81,11 @@ class Prompter:
             return replace(
                 each, prompts=tuple(Prompt((*lead, own, self._turn, self._cue), self._yes_no) for own in options)
             )
-        stem = self._focused(state, focus, words.question) if focus else self._plain_stem(state.tokens, question, words)
+        stem = (
+            self._plain_stem(state.tokens, words.question)
+            if focus is None
+            else self._focused(state, focus, words.question)
+        )
         if question.type == "noul":
             return replace(reading, prompts=(Prompt((*stem, self._cue), self._yes_no),))
         if self._per_option and len(question.criteria) > 1:
@@ -117,15 +119,9 @@ class Prompter:
     def _encode_question(self, question: Question) -> Ints:
         return self._encode([self._wording.word_question(question, self.recipe.yes_no_hint).question])[0]
 
-    def _plain_stem(self, state: Ints, question: Question, words: Words) -> tuple[Ints, ...]:
-        (asked,) = self._encode([words.question])
-        question_first = len(asked) >= self.recipe.long_question and self.is_short(state)
-        stem = self._stem(state, asked, question_first)
-        if question_first and self.recipe.reminds and question.type == "choice":
-            (again,) = self._encode([self._wording.word_reminder(question, words.labels)])
-            if 2 * len(again) <= len(asked):  # or little would be left of what the cache saves
-                return *stem[:-1], self._to_question, again, self._turn
-        return stem
+    def _plain_stem(self, state: Ints, text: str) -> tuple[Ints, ...]:
+        (asked,) = self._encode([text])
+        return self._stem(state, asked, len(asked) >= self.recipe.long_question and self.is_short(state))
 
     def _stem(self, state: Ints, asked: Ints, question_first: bool) -> tuple[Ints, ...]:
         if question_first:

@@ -7,16 +7,7 @@ from typing import Any
 import numpy as np
 
 from asktree.planner.answers import confidence_of, make_answer
-from asktree.planner.chain import (
-    Floats,
-    Step,
-    Temperature,
-    blur_levels,
-    log_softmax,
-    monotone_levels,
-    normalise,
-    run_chain,
-)
+from asktree.planner.chain import Floats, Step, Temperature, log_softmax, monotone_levels, normalise, run_chain
 from asktree.planner.fits import Fit, Rule
 from asktree.planner.likeness import Opinion
 from asktree.planner.paths import Focus
@@ -36,7 +27,6 @@ class Reading:
     temperature: float = 1.0
     focus: Focus | None = None  # what it sees, if not simply the state
     opinion: Opinion | None = None
-    blur: float = 0.0  # of a score that is read from one prompt
 
     def log_probabilities(self, results: Results) -> Floats:
         replies = [prompt.replies.log_probabilities(results[prompt]) for prompt in self.prompts]
@@ -49,8 +39,6 @@ class Reading:
             # Given that exactly one option is right, each one's probability is proportional to its odds.
             scores = np.array([yes - no for no, yes in replies])
         scores = run_chain([first, normalise], scores, self.question)
-        if self.blur and not self.per_option:
-            return blur_levels(scores, self.blur)
         return log_softmax(self.opinion.combine(scores)) if self.opinion else scores
 
     def seen(self) -> dict[str, Any]:

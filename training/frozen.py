@@ -23,7 +23,7 @@ from asktree.models.runtime.compiled import Compiled
 from asktree.models.runtime.network import Network
 from asktree.models.runtime.pool import Pool
 from asktree.models.store.conversions import open_model
-from asktree.planner.wording.recipes import LARGE_2
+from asktree.planner.wording.recipes import LARGE_2_STREAM
 from asktree.tree import Ints, Tree, TreeBuilder
 from training.examples import Example, ExampleMaker
 from training.trees import add_data_flag, bundles, pack
@@ -110,7 +110,7 @@ def main() -> None:
     parser.add_argument("--labelled", type=Path, nargs="+", metavar="FILE", help="labelled requests, in place of that")
     args = parser.parse_args()
     model, rng = open_model(args.model, "none"), random.Random(args.seed)
-    maker = ExampleMaker(model, LARGE_2)
+    maker = ExampleMaker(model, LARGE_2_STREAM)
     trees = pack(list(_labelled(maker, args.labelled) if args.labelled else bundles(maker, args.data, rng)), rng)
     pool = Pool(model.architecture, sum(map(len, maker.starts)), precision="fast")
     freezer = Freezer(Network(Compiled(model, pool, usable_cores())), maker.starts, args.depths)

@@ -29,8 +29,6 @@ class Recipe:
     per_option_temperature: float = 1.0
     follows_paths: bool = False
     likeness: Likeness | None = None  # where the model has an encoder
-    reminds: bool = False  # a choice that goes before the state is repeated after it, without its descriptions
-    level_blur: float = 0.0  # the share of a level's probability that goes to each of its neighbours
 
     @property
     def chosen_as(self) -> str:
@@ -75,7 +73,7 @@ ADAPTED_2 = replace(
     ),
 )
 
-# The large model's lower layers are not trained. They need the hint, and read options better after the text.
+# The lower 20 layers of large-1 are not trained, and need the hint.
 LARGE = replace(
     ADAPTED_2,
     name="large-1",
@@ -85,6 +83,15 @@ LARGE = replace(
     per_option_temperature=3.0,
 )
 LARGE_STREAM = replace(LARGE, name="large-1-stream", long_question=ADAPTED.long_question)
-LARGE_2 = replace(ADAPTED_2, name="large-2")
 
-RECIPES = {recipe.name: recipe for recipe in (ADAPTED, PLAIN, PLAIN_2, ADAPTED_2, LARGE, LARGE_STREAM, LARGE_2)}
+# Options before the text cost accuracy on tasks unlike the training data, and accuracy is what this model is for.
+LARGE_2 = replace(
+    ADAPTED_2,
+    name="large-2",
+    long_question=LARGE.long_question,
+    temperatures={"choice": 3.0, "noul": 2.7, "score": 2.8},
+    per_option_temperature=2.7,
+)
+LARGE_2_STREAM = replace(LARGE_2, name="large-2-stream", long_question=ADAPTED.long_question)
+
+RECIPES = {own.name: own for own in (ADAPTED, PLAIN, PLAIN_2, ADAPTED_2, LARGE, LARGE_STREAM, LARGE_2, LARGE_2_STREAM)}

@@ -48,11 +48,6 @@ def word_question(question: Question, hint: str) -> Words:
     return Words(f"{asked}\nOptions:{listing}", [label for label, _ in options])
 
 
-def word_reminder(question: Question, labels: list[str]) -> str:
-    """A choice without its descriptions."""
-    return f"{_instructions(question)}\nOptions:" + "".join(f"\n- {label}" for label in sorted(labels))
-
-
 def option_cues(question: Question, labels: list[str]) -> list[str]:
     """The starts of the replies that ask yes or no of each option, or of each threshold between levels."""
     if question.type == "score":

@@ -14,7 +14,6 @@ from asktree.planner.wording.v1 import (
     option_cues,
     word_by_description,
     word_question,
-    word_reminder,
 )
 
 __all__ = [
@@ -26,7 +25,6 @@ __all__ = [
     "option_cues",
     "word_by_description",
     "word_question",
-    "word_reminder",
     "word_state",
 ]
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from asktree.planner.answers import make_answer
-from asktree.planner.chain import Prior, Temperature, blur_levels, monotone_levels, normalise, run_chain
+from asktree.planner.chain import Prior, Temperature, monotone_levels, normalise, run_chain
 from asktree.planner.forks import Replies
 from asktree.planner.questions import Question
 
@@ -45,14 +45,6 @@ def test_equal_replies_share_their_probability():
 def test_answers_follow_the_protocols_formulas(kind, probabilities, expected):
     answer = make_answer(question(kind, len(probabilities)), np.array(probabilities))
     assert {key: answer[key] for key in expected} == pytest.approx(expected)
-
-
-@pytest.mark.parametrize(
-    ("before", "after"), [([0.5, 0, 0, 0.5], [0.45, 0.05, 0.05, 0.45]), ([0, 1, 0, 0], [0.1, 0.8, 0.1, 0]), ([1], [1])]
-)
-def test_a_blur_moves_probability_only_to_neighbouring_levels(before, after):
-    found = blur_levels(np.log(np.maximum(before, 1e-300)), 0.1)
-    assert np.isfinite(found).all() and np.exp(found) == pytest.approx(after)
 
 
 def test_a_tie_does_not_depend_on_the_options_order():

@@ -75,7 +75,7 @@ def test_upper_layers_train_on_stored_states_and_the_engine_then_reads_the_same_
     ):
         result = python("-m", *command, f"--model={other}", cwd=ROOT)
         assert result.returncode == 0, result.stderr
-    engine = Engine(Settings(str(other), str(adapter), threads=1))
+    engine = Engine(Settings(str(other), str(adapter), threads=1, recipe="large-2-stream"))  # the layout trained on
     (job,) = engine.run_many([engine.prepare(make_request(STATE, MIXED))])
     answers = engine.respond(job)["answers"]
     assert {name: read_answer(answers, name, own.question).outcome for name, own in job.readings.items()} == labels

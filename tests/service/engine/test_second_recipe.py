@@ -84,23 +84,3 @@ def test_a_copied_conversion_needs_nothing_else(second, tiny, tiny_encoder, tmp_
     shutil.rmtree(tmp_path / "encoder")
     asked, copied = {"q": choice(OPTIONS)}, Engine(Settings(str(tmp_path / "out"), threads=1))
     assert max_difference(ask(copied, STATE, asked), ask(second, STATE, asked)) <= 1e-5
-
-
-DESCRIBED = {"type": "choice", "instructions": "Which?", "criteria": dict.fromkeys(OPTIONS[:4], STATE * 2)}
-
-
-def test_a_long_choice_is_cached_before_a_text_and_its_names_are_repeated_after_it(make_engine):
-    engines = [make_engine(recipe=name) for name in ("large-1", "large-2")]
-    request = make_request("a leak", {"q": DESCRIBED})
-    (plain,), (reminded,) = (own.prepare(request).prompts for own in engines)
-    (again,) = engines[1].model.tokenizer.encode([" Which?\nOptions:\n- water a\n- water b\n- water c\n- water d"])
-    assert all(map(np.array_equal, plain.parts[:4], reminded.parts)) and np.array_equal(reminded.parts[-3], again)
-    first = engines[1].answer(request)["answers"]
-    turned = DESCRIBED | {"criteria": dict(reversed(DESCRIBED["criteria"].items()))}
-    assert max_difference(first, answer_alone(engines[1], request).answers) <= 1e-5
-    assert max_difference(first, ask(engines[1], "a leak", {"q": turned})) <= 1e-5
-
-
-def test_a_choice_is_not_repeated_where_that_would_undo_the_cache(make_engine):
-    request = make_request("a leak", {"q": choice(OPTIONS[:4], STATE * 8)})
-    assert len({make_engine(recipe=name).prepare(request).input_tokens for name in ("large-1", "large-2")}) == 1
