@@ -82,7 +82,13 @@ class Llama(_Peer):
 
         api.llama_backend_init()
         info, flags = api.llama_print_system_info().decode(), Path("/proc/cpuinfo").read_text().split()
-        names = {"avx2": "AVX2", "avx512f": "AVX512", "avx512_vnni": "AVX512_VNNI", "asimddp": "DOTPROD"}
+        names = {
+            "avx2": "AVX2",
+            "avx512f": "AVX512",
+            "avx512_vnni": "AVX512_VNNI",
+            "amx_int8": "AMX_INT8",
+            "asimddp": "DOTPROD",
+        }
         if missing := [name for flag, name in names.items() if flag in flags and not re.search(rf"\b{name} = 1", info)]:
             raise SystemExit(f"this llama.cpp was built without {missing[0]}, which the CPU has: {info}")
         return f"llama-cpp-python {api.__version__}: {info}"
