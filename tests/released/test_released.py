@@ -16,7 +16,7 @@ from tests.released.surface import command_facts, http_facts, python_facts
 TABLE = ["rows.csv", "--questions=questions.json", "--model=model", "--threads=1"]
 
 
-@pytest.fixture(params=["0.1.0", "0.2.0"])
+@pytest.fixture(params=["0.1.0", "0.2.0", "0.3.0"])
 def sample(request, tmp_path):
     return shutil.copytree(Path(__file__).parent / request.param, tmp_path / request.param)
 
