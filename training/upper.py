@@ -94,7 +94,7 @@ class UpperLayers:
         attend = partial(functional.scaled_dot_product_attention, scale=arch.attention_multiplier, enable_gqa=True)
         attended = [
             attend(asking, keys[:, :, own.keys], values[:, :, own.keys], own.mask)[0].transpose(0, 1)
-            for own, asking in zip(blocks, queries.split([len(own.rows) for own in blocks], 2), strict=True)
+            for own, asking in zip(blocks, torch.split(queries, [len(own.rows) for own in blocks], 2), strict=True)
         ]
         return self._linear(f"layers.{index}.self_attn.o_proj", torch.cat(attended).flatten(1))
 

@@ -51,7 +51,7 @@ class Tradeoff:
                 name: [read_verdict(row, own["answers"], name).outcome == row.labels[name] for own in both]
                 for name in row.request.questions
             }
-            for row, both, _ in self._pairs
+            for row, both, *_ in self._pairs
         ]
 
         def alone(which: int) -> dict[str, Any]:
