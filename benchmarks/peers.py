@@ -7,6 +7,7 @@ import re
 import shutil
 import time
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -65,13 +66,12 @@ class Llama(_Peer):
 
         super().__init__(engine)
         self._api, self._kept = api, NO_PAST
-        self._model = api.llama_model_load_from_file(os.fsencode(gguf), api.llama_model_default_params())
         wanted = api.llama_context_default_params()
         wanted.n_ctx = wanted.n_batch = 6144
         wanted.n_threads = wanted.n_threads_batch = engine.model.threads
         wanted.n_ubatch, wanted.n_seq_max, wanted.kv_unified = micro_batch, _SEQUENCES, True
         wanted.flash_attn_type = int(flash)
-        self._context = api.llama_init_from_model(self._model, wanted)
+        self._context = api.llama_init_from_model(_llama_model(gguf), wanted)
         self._memory = api.llama_get_memory(self._context)
         self._batch = api.llama_batch_init(wanted.n_batch, 0, _SEQUENCES)
 
@@ -147,6 +147,14 @@ class Optimum(_Peer):
 
         prompts = (torch.from_numpy(tokens)[None] for tokens in sequences)
         return [self._model(own, torch.ones_like(own)).logits[0, -1].numpy().copy() for own in prompts]
+
+
+@cache
+def _llama_model(gguf: Path) -> Any:
+    """One for all settings, as each load packs a copy of the weights."""
+    import llama_cpp as api
+
+    return api.llama_model_load_from_file(os.fsencode(gguf), api.llama_model_default_params())
 
 
 def _common(sequences: Sequence[Ints]) -> int:
