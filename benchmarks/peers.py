@@ -7,6 +7,7 @@ import re
 import shutil
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from benchmarks.systems import Ask
 
 _SEQUENCES = 128  # in one of llama.cpp's batches
 _REQUESTS = 16  # as many as asktree has clients
+# llama.cpp sets up AMX once for each thread, and OpenVINO undoes that on the thread that calls it.
+_LLAMA_THREAD = ThreadPoolExecutor(1)
 
 
 class _Peer:
@@ -118,7 +121,7 @@ class Llama(_Peer):
             batch.n_seq_id[node], batch.logits[node] = len(numbers), node in ends
             for place, number in enumerate(numbers):
                 batch.seq_id[node][place] = number
-        if status := api.llama_decode(self._context, batch):
+        if status := _LLAMA_THREAD.submit(api.llama_decode, self._context, batch).result():
             raise SystemExit(f"llama_decode failed with {status}.")
         size = self._engine.model.folder.architecture.vocab_size
         rows = (
