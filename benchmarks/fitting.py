@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -51,7 +52,7 @@ def main() -> None:
     rounds = []
     for (train, test), whole in zip(sets.values(), table, strict=True):
         on_all = {_PLAIN: whole[0], _OURS: whole[1], _FROZEN: whole[4], _TUNED: whole[5]}
-        for way, size in ((way, size) for way in _WAYS for size in _SIZES):
+        for way, size in product(_WAYS, _SIZES):
             for seed in range(1 if size == _SIZES[-1] else args.setfit_seeds if way == _TUNED else args.seeds):
                 some = train.take(np.random.default_rng(seed).permutation(len(train.rows))[:size])
                 curves[way][size].append(_score(way, some, test) if size < len(train.rows) else on_all[way])

@@ -19,7 +19,7 @@ from training.loop import ENCODER
 _BATCH = 32  # texts
 _OF_A_LABEL = 4  # texts that stand together in the order, so that a batch has like pairs even among many labels
 _PASSES, _LEAST_STEPS = 5, 20
-_RATE = 1e-4  # better than a third of it and than three times it, on training rows
+_RATE = 1e-4  # the best of three, by the mean over two sets' training rows
 
 
 def logistic(train: Any, labels: Ints, test: Any) -> Ints:
@@ -29,13 +29,13 @@ def logistic(train: Any, labels: Ints, test: Any) -> Ints:
     return np.asarray(model.fit(train, labels).predict(test))
 
 
-def setfit(train: Sequence[str], labels: Ints, test: Sequence[str], rate: float = _RATE) -> Ints:
+def setfit(train: Sequence[str], labels: Ints, test: Sequence[str]) -> Ints:
     torch.manual_seed(0)
     encoder, rng = _Encoder(), np.random.default_rng(0)
     batches: list[Ints] = []
     while len(batches) < max(_LEAST_STEPS, _PASSES * len(train) / _BATCH):
         batches += _batches(labels, rng)
-    optimizer = torch.optim.AdamW(encoder.model.train().parameters(), rate, fused=True)
+    optimizer = torch.optim.AdamW(encoder.model.train().parameters(), _RATE, fused=True)
     schedule = transformers.get_scheduler("linear", optimizer, len(batches) // 10, len(batches))
     for batch in batches:
         embedded, alike = encoder.embed([train[row] for row in batch]), labels[batch, None] == labels[batch]
