@@ -57,6 +57,7 @@ class Settings:
     also_serve: str | None = None  # a second model, which requests can name
     escalate_to: str | None = None  # a second model or a server's URL, which gets the unsure questions
     escalate_below: float = DEFAULT_ESCALATE_BELOW
+    escalate_adapter: str | None = None  # of that second model; only a resumed run sets it
 
     @property
     def escalation_url(self) -> str | None:
@@ -69,8 +70,9 @@ class Settings:
 
     def for_model(self, model: str) -> "Settings":
         """The same machine and limits for another model, without what belongs to the first."""
-        unset: dict[str, Any] = dict.fromkeys(["adapter", "name", "recipe", "also_serve", "escalate_to"])
-        return replace(self, model=model, profiles=(), **unset)
+        unset: dict[str, Any] = dict.fromkeys(["name", "recipe", "also_serve", "escalate_to", "escalate_adapter"])
+        adapter = self.escalate_adapter if model == self.escalate_to else None
+        return replace(self, model=model, adapter=adapter, profiles=(), **unset)
 
     def __post_init__(self) -> None:
         for name, allowed in (("readout", READOUTS), ("precision", PRECISIONS), ("device", DEVICES)):

@@ -12,13 +12,16 @@ from typing import Any, BinaryIO
 from filelock import FileLock, Timeout
 
 from asktree.errors import FileError
-from asktree.models.store.conversions import is_converted
+from asktree.models.store.conversions import is_converted, is_local
+from asktree.models.store.source import find_source
 from asktree.profiles.selection import Selection
 from asktree.settings import DEFAULT_CTX, DEFAULT_MODEL, Settings
 
 FORMAT = 2
 _MODEL_1 = "ibm-granite/granite-4.0-350m"  # the default under format 1
 _LIMITS_1 = [8192, 131_072]  # it does not record its own
+# Release 0.2.0 does not record a second model's adapter. These were its defaults.
+_SECOND_ADAPTERS = {"ibm-granite/granite-4.0-350m": "decide-2", "huggingfacetb/smollm3-3b": "large-1"}
 _SYNC_EVERY = 5  # seconds; a power cut costs no more
 
 
@@ -103,19 +106,31 @@ def made_with(settings: Settings, selection: Selection) -> dict[str, Any]:
     model = settings.model or DEFAULT_MODEL
     adapter = settings.adapter or (None if is_converted(model) else selection.folder.adapter_name)
     chosen = {"readout": selection.readout, "precision": selection.precision, "whole_state": settings.whole_state}
-    limits = [settings.ctx or DEFAULT_CTX, settings.max_request_tokens]
-    return {"model": model, "adapter": adapter, **chosen, "recipe": selection.recipe.chosen_as, "limits": limits}
+    limits, second = [settings.ctx or DEFAULT_CTX, settings.max_request_tokens], second_adapters(settings.escalate_to)
+    first = {"model": model, "adapter": adapter, **chosen, "recipe": selection.recipe.chosen_as}
+    return {**first, "limits": limits, "second": second}
+
+
+def second_adapters(model: str | None) -> dict[str, str]:
+    """The adapter that this release gives a teacher or a model to escalate to, if any, under the model's hub id."""
+    if not model or "://" in model or is_local(model):
+        return {}
+    source = find_source(model)
+    return {source.name.lower(): source.default_adapter} if source.default_adapter else {}
+
+
+def recall_second_adapter(output: Path, model: str | None) -> str | None:
+    """The one that a half-done run began with. None leaves it to the default."""
+    stored = header.get("made_with", {}).get("second", _SECOND_ADAPTERS) if (header := _header(output)) else {}
+    return next(map(stored.get, second_adapters(model)), None)
 
 
 def recall(output: Path, settings: Settings) -> Settings:
     """Fills in what is unset from a run that is half done, so that it ends as it began."""
-    if settings.profiles or not _path_of(output).is_file():
+    settings = replace(settings, escalate_adapter=recall_second_adapter(output, settings.escalate_to))
+    if settings.profiles or not (header := _header(output)):
         return settings
-    with _path_of(output).open("rb") as lines:
-        header = _parse(lines.readline())
-    if not isinstance(header, dict):
-        return settings
-    stored = {name: value for name, value in header.get("made_with", {}).items() if name != "limits"}
+    stored = {name: value for name, value in header.get("made_with", {}).items() if name not in ("limits", "second")}
     if header.get("asktree_batch") == 1:  # it was made with that release's defaults
         model = settings.model or _MODEL_1
         adapter = "decide-1" if model.lower().partition("@")[0] == _MODEL_1 else None
@@ -125,6 +140,14 @@ def recall(output: Path, settings: Settings) -> Settings:
     if settings.model not in (None, stored.get("model")):
         return settings
     return replace(settings, **{name: getattr(settings, name) or value for name, value in stored.items()})
+
+
+def _header(output: Path) -> dict[str, Any]:
+    if not _path_of(output).is_file():
+        return {}
+    with _path_of(output).open("rb") as lines:
+        header = _parse(lines.readline())
+    return header if isinstance(header, dict) else {}
 
 
 def _path_of(output: Path) -> Path:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from asktree.batch.progress import Progress, open_progress
+from asktree.batch.progress import Progress, open_progress, recall_second_adapter, second_adapters
 from asktree.engine import Engine
 from asktree.errors import FileError
 from asktree.evaluation.collect import Ask, ask_engine, ask_server, read_verdict
@@ -33,10 +33,10 @@ def taught_rows(
     gaps = {number: row.only(set(row.questions) - set(row.labels) - skip) for number, row in enumerate(rows)}
     gaps = {number: row for number, row in gaps.items() if row.questions}
     digest = hashlib.sha256(json.dumps([[row.request.state, row.questions] for row in gaps.values()]).encode())
-    limits = {"limits": [settings.ctx, settings.max_request_tokens]}
-    with open_progress(output, {"rows or questions": digest.hexdigest(), "teacher": teacher}, limits) as progress:
+    made_with = {"limits": [settings.ctx, settings.max_request_tokens], "second": second_adapters(teacher)}
+    with open_progress(output, {"rows or questions": digest.hexdigest(), "teacher": teacher}, made_with) as progress:
         if progress.done < len(gaps):
-            _ask_the_rest(list(gaps.values()), _connect(teacher, settings), progress)
+            _ask_the_rest(list(gaps.values()), _connect(teacher, settings, output), progress)
         taught, failures = list(rows), []
         for number, (labels, error) in zip(gaps, progress.rows(), strict=True):
             taught[number] = replace(rows[number], labels=rows[number].labels | labels, taught=frozenset(labels))
@@ -47,10 +47,11 @@ def taught_rows(
     raise FileError(f"the teacher answered no row, so nothing was written. {failures[0]}")
 
 
-def _connect(teacher: str, settings: Settings) -> Ask:
+def _connect(teacher: str, settings: Settings, output: Path) -> Ask:
     if "://" in teacher:
         return partial(ask_server, *named_server(teacher))
-    return partial(ask_engine, Engine(settings.for_model(teacher)))
+    adapter = recall_second_adapter(output, teacher)
+    return partial(ask_engine, Engine(replace(settings.for_model(teacher), adapter=adapter)))
 
 
 def _ask_the_rest(rows: list[Row], ask: Ask, progress: Progress) -> None:

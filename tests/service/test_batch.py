@@ -11,10 +11,11 @@ import psutil
 import pytest
 
 from asktree.batch.cluster import Node, _share_out
-from asktree.batch.progress import open_progress
+from asktree.batch.progress import open_progress, recall, second_adapters
 from asktree.bench.samples import log_text
 from asktree.checks.oracle import max_difference
 from asktree.errors import FileError, ServerError
+from asktree.settings import ProfileFile, Settings
 from asktree.wire.schema import make_request
 from tests.helpers import NOUL, asktree, assert_one_message, body, choice, score, wait_until
 
@@ -159,6 +160,24 @@ def test_a_run_resumes_with_what_it_was_made_with(batch, tmp_path):
     assert float(resumed[-1]["team_confidence"]) == pytest.approx(
         float(read_csv(whole)[-1]["team_confidence"]), abs=1e-5
     )
+
+
+@pytest.mark.parametrize("profiles", [(), (ProfileFile("a.profile", b""),)])
+@pytest.mark.parametrize(
+    ("made_with", "second", "adapter"),
+    [
+        ({}, "large", "large-1"),  # as 0.2.0 wrote it
+        ({}, "https://large.example.com", None),
+        ({"second": second_adapters("large")}, "HuggingFaceTB/SmolLM3-3B", "large-2"),
+        ({"second": second_adapters("large")}, "small", None),
+        (None, "large", None),  # a new run
+    ],
+)
+def test_a_run_goes_on_with_its_second_models_adapter(tmp_path, profiles, made_with, second, adapter):
+    if made_with is not None:
+        (tmp_path / "out.csv.progress").write_text(json.dumps({"asktree_batch": 2, "made_with": made_with}) + "\n")
+    settings = recall(tmp_path / "out.csv", Settings(escalate_to=second, profiles=profiles))
+    assert (settings.adapter, settings.for_model(second).adapter) == (None, adapter)
 
 
 def test_progress_of_format_1_is_read_by_one_run_at_a_time(tmp_path):
