@@ -18,7 +18,7 @@ import openvino as ov
 
 from asktree.models import graph
 from asktree.models.folder import ModelFolder, map_file
-from asktree.models.store.intact import has_digest, sha256_of
+from asktree.models.store.intact import has_digest, is_intact, sha256_of
 from asktree.models.store.places import kernels_path, writable_kernel_cache
 
 
@@ -60,5 +60,6 @@ class SavedGraph:
                     os.fsync(file.fileno())
                 for earlier in folder.glob(f"{self._owner}-*"):
                     earlier.unlink(missing_ok=True)
-                partial.rename(folder / f"{self._name}.{sha256_of(partial)}")
+                saved = partial.rename(folder / f"{self._name}.{sha256_of(partial)}")
+                is_intact(saved, lambda: True)  # it was read just now, which spares the next start that
         return model

@@ -278,6 +278,9 @@ def test_fast_answers_alike_from_its_saved_graph_a_damaged_one_and_a_folder_with
     monkeypatch.setenv("ASKTREE_HOME", str(tmp_path))
     first, rounded = answers()
     (saved,) = (tmp_path / "kernels").iterdir()
+    with monkeypatch.context() as patch:  # a second start reads no file for its digest
+        patch.setattr("asktree.models.store.intact.sha256_of", None)
+        assert answers()[0] == first
     rounded.write_bytes(rounded.read_bytes()[:-100])
     assert answers()[0] == first  # it is not read while the graph is saved
     saved.write_bytes(saved.read_bytes()[:1000])
