@@ -29,6 +29,9 @@ class Tradeoff:
     def __init__(self, engine: Engine, escalation: Escalation) -> None:
         self._engine, self._escalation, self._below = engine, escalation, escalation.below
         self._pairs: list[_Pair] = []
+        for model in engine.models.values():
+            if model.streams > 1:
+                model.part(0)  # or packing the streams' weights would count as the first rows' time
 
     def ask(self, rows: Iterable[Row]) -> Iterator[dict[str, Any] | Exception]:
         """Each row's answers as escalation would give them. A row that either model fails has none."""
