@@ -21,6 +21,11 @@ PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 DEVICES: tuple[Device, ...] = get_args(Device)
 
 
+def is_url(model: str) -> bool:
+    """Whether a teacher or a model to escalate to is a server."""
+    return "://" in model
+
+
 class ProfileFile(NamedTuple):
     name: str  # for messages
     content: bytes
@@ -61,7 +66,7 @@ class Settings:
 
     @property
     def escalation_url(self) -> str | None:
-        return self.escalate_to if self.escalate_to and "://" in self.escalate_to else None
+        return self.escalate_to if self.escalate_to and is_url(self.escalate_to) else None
 
     @property
     def other_models(self) -> list[str]:

@@ -15,7 +15,7 @@ from asktree.errors import FileError
 from asktree.models.store.conversions import is_converted, is_local
 from asktree.models.store.source import find_source
 from asktree.profiles.selection import Selection
-from asktree.settings import DEFAULT_CTX, DEFAULT_MODEL, Settings
+from asktree.settings import DEFAULT_CTX, DEFAULT_MODEL, Settings, is_url
 
 FORMAT = 2
 _MODEL_1 = "ibm-granite/granite-4.0-350m"  # the default under format 1
@@ -113,7 +113,7 @@ def made_with(settings: Settings, selection: Selection) -> dict[str, Any]:
 
 def second_adapters(model: str | None) -> dict[str, str]:
     """The adapter that this release gives a teacher or a model to escalate to, if any, under the model's hub id."""
-    if not model or "://" in model or is_local(model):
+    if not model or is_url(model) or is_local(model):
         return {}
     source = find_source(model)
     return {source.name.lower(): source.default_adapter} if source.default_adapter else {}

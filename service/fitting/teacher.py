@@ -16,7 +16,7 @@ from asktree.engine import Engine
 from asktree.errors import FileError
 from asktree.evaluation.collect import Ask, ask_engine, ask_server, read_verdict
 from asktree.files.rows import Row
-from asktree.settings import Settings
+from asktree.settings import Settings, is_url
 from asktree.wire.client import named_server
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def taught_rows(
 
 
 def _connect(teacher: str, settings: Settings, output: Path) -> Ask:
-    if "://" in teacher:
+    if is_url(teacher):
         return partial(ask_server, *named_server(teacher))
     adapter = recall_second_adapter(output, teacher)
     return partial(ask_engine, Engine(replace(settings.for_model(teacher), adapter=adapter)))
