@@ -4,9 +4,12 @@ A call's tokens come in B blocks of T, and each block attends to K keys of its o
     embedded [B, T, hidden]    cos, sin [B, 1, T, head_dim]    rows [1, R]    depth [1], the number of layers to run
     pool.N [kv_heads, slots, width]: the layers' keys and values for every slot, in the form of `cached_form`
     all.*, and read.* for the layers from `reading_from` on, whose one block is the rows: the fields of `Keys`
-Outputs, for each depth D at which the graph can stop:
-    hidden.D [B, T, hidden], or [1, R, hidden] at full depth
-    new.D [the group's pool inputs × B, kv_heads, T, width]
+Outputs:
+    hidden.D [B, T, hidden] for each depth D at which the graph can stop, or [1, R, hidden] at full depth
+    new.N [B, kv_heads, T, width]: what the call adds to pool.N
+
+The CPU plugin has a buffer for each tensor that is alive at one time, and each grows to the largest that it ever holds:
+a layer's keys. So no layer's result waits in the graph to be joined to those of later ones.
 
 Groups of layers past `depth` are given no blocks, and the CPU plugin skips operations on empty tensors. The GPU plugin
 refuses them, so there each group is a graph of its own, whose `embedded` is the `hidden` of the one before.
@@ -116,7 +119,7 @@ class _Decoder:
             if group != span[0]:
                 count = op.select(op.greater(depth, ints(group.start)), ints(_ALL), ints(0))
                 x, inputs = first(x, count, layers.block_axis), [first(node, count, 0) for node in shared]
-            angles, rows, seen, new = (inputs[0], inputs[1]), inputs[2], Keys(*inputs[3:7]), []
+            angles, rows, seen = (inputs[0], inputs[1]), inputs[2], Keys(*inputs[3:7])
             for index in group:
                 if index <= arch.reading_from:
                     memory = _Stream(x, angles)
@@ -124,11 +127,8 @@ class _Decoder:
                     cos, sin = (op.unsqueeze(take(reshape(own, -1, arch.head_dim), rows, 0), ints(1)) for own in angles)
                     x, angles, seen = layers.pick(x, rows), (cos, sin), Keys(*inputs[7:])
                 x, packed = self._layer(index, memory, _Stream(x, angles), seen)
-                new += packed
-            results += [
-                _output(f"hidden.{group.stop}", layers.leave(x)),
-                _output(f"new.{group.stop}", op.concat(new, 0)),
-            ]
+                results += [_output(f"new.{len(packed) * index + number}", new) for number, new in enumerate(packed)]
+            results.append(_output(f"hidden.{group.stop}", layers.leave(x)))
         used = [parameter for parameter in self._parameters if parameter.output(0).get_target_inputs()]
         return ov.Model(results, [_language_model_mark()], used, "asktree")
 

@@ -47,15 +47,15 @@ class Network:
         _check_range("position", tree.positions, self._arch.max_position_embeddings)
         _check_range("slot", tree.past, self.pool.capacity + 1)
         _check_range("row", np.array(rows, np.int64), len(tree))
-        blocks = self._infer(tree, rows, depth)
+        self._infer(tree, rows, depth)
         hidden = self._hidden(depth, slice(len(rows)) if depth == self.stops[-1] else list(rows))
         taps = {stop: self._hidden(stop, slice(len(tree))) for stop in self.pool.taps if stop <= depth}
-        new = [self._output(f"new.{stop}") for stop in self.stops if stop <= depth]
+        new = np.stack([self._output(f"new.{index}") for index in range(self.pool.per_layer * depth)])
         # One NaN in the pool would spread to every later call that has it among its keys, masked or not.
-        if not all(np.isfinite(array).all() for array in (hidden, *taps.values(), *new)):
+        if not all(np.isfinite(array).all() for array in (hidden, *taps.values(), new)):
             raise InferenceError(_NOT_FINITE)
         if slots is not None:
-            self._store(new, blocks, slots)
+            self._store(new, slots)
             for stop, states in taps.items():
                 self.pool.taps[stop][slots] = states
         return hidden
@@ -95,8 +95,7 @@ class Network:
         logits: NDArray[np.float64] = np.einsum("th,h->t", self._head[ids], normed, dtype=np.float64)
         return logits / self._arch.logits_scaling
 
-    def _infer(self, tree: Tree, rows: Sequence[int], depth: int) -> int:
-        """Returns the number of blocks."""
+    def _infer(self, tree: Tree, rows: Sequence[int], depth: int) -> None:
         arch = self._arch
         inputs, blocks = attention_inputs(tree, rows, self.pool)
         width = call_width(len(tree))
@@ -124,7 +123,6 @@ class Network:
             self._open_requests()  # one that has failed can go on to give wrong numbers, with no error
             raise InferenceError(f"OpenVINO failed: {brief(error)}") from error
         self.seconds += time.perf_counter() - began
-        return blocks
 
     def _open_requests(self) -> None:
         self._stages: list[tuple[Any, set[str], int]] = []  # a request, its inputs, and the depth where it ends
@@ -150,18 +148,13 @@ class Network:
             square = np.einsum("rh,rh->r", stream, stream)[:, None] / np.float32(stream.shape[1])
             return self._layers.decode(stream / np.sqrt(square + np.float32(self._arch.rms_norm_eps)))
 
-    def _store(self, new: list[Floats], blocks: int, slots: Ints) -> None:
+    def _store(self, new: Floats, slots: Ints) -> None:
         """Copies runs of neighbouring slots, which is several times faster than indexing by each."""
-        size = new[0].shape[2]  # of a block
+        size = new.shape[3]  # of a block
         breaks = (np.diff(slots) != 1) | (np.arange(1, len(slots)) % size == 0)
-        runs = list(itertools.pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(slots)]))
-        for group, array in zip(groups(self._arch), new, strict=False):
-            source = array.reshape(-1, blocks, *array.shape[1:])
-            for start, end in runs:
-                block, row = divmod(start, size)
-                self.compiled.resident.write(
-                    self.pool.per_layer * group.start, int(slots[start]), source[:, block, :, row : row + end - start]
-                )
+        for start, end in itertools.pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(slots)]):
+            block, row = divmod(start, size)
+            self.compiled.resident.write(int(slots[start]), new[:, block, :, row : row + end - start])
 
 
 def _check_range(what: str, values: Ints, limit: int) -> None:

@@ -13,8 +13,8 @@ from asktree.models.runtime.pool import BLANK, Pool
 class Resident(Protocol):
     tensors: Sequence[Any]  # the graph's pool inputs
 
-    def write(self, first: int, slot: int, values: Floats) -> None:
-        """`values` is [tensors, heads, slots, dim], for the tensors from `first` on and the slots from `slot` on."""
+    def write(self, slot: int, values: Floats) -> None:
+        """`values` is [tensors, heads, slots, dim], for the first tensors and the slots from `slot` on."""
 
 
 class InPlace:
@@ -24,8 +24,8 @@ class InPlace:
         self._data = pool.data
         self.tensors: Sequence[Any] = [ov.Tensor(part, shared_memory=True) for part in pool.data]
 
-    def write(self, first: int, slot: int, values: Floats) -> None:
-        self._data[first : first + len(values), :, slot : slot + values.shape[2]] = values
+    def write(self, slot: int, values: Floats) -> None:
+        self._data[: len(values), :, slot : slot + values.shape[2]] = values
 
 
 class OnDevice:
@@ -34,10 +34,10 @@ class OnDevice:
     def __init__(self, pool: Pool, context: Any) -> None:
         shape = ov.Shape(pool.data.shape[1:])
         self.tensors: Sequence[Any] = [context.create_tensor(ov.Type(pool.data.dtype), shape, {}) for _ in pool.data]
-        self.write(0, BLANK, np.zeros_like(pool.data[:, :, [BLANK]]))
+        self.write(BLANK, np.zeros_like(pool.data[:, :, [BLANK]]))
 
-    def write(self, first: int, slot: int, values: Floats) -> None:
+    def write(self, slot: int, values: Floats) -> None:
         _, heads, count, dim = values.shape
         corners = ov.Coordinate([0, slot, 0]), ov.Coordinate([heads, slot + count, dim])
-        for tensor, part in zip(self.tensors[first:], values, strict=False):
+        for tensor, part in zip(self.tensors, values, strict=False):
             ov.RemoteTensor(tensor, *corners).copy_from(ov.Tensor(np.ascontiguousarray(part)))

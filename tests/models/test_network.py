@@ -123,7 +123,7 @@ def test_a_shallow_call_gives_that_layers_state_and_computes_no_more(rig):
     expected = expected / np.sqrt((expected**2).mean(axis=1, keepdims=True))
     assert np.abs(hidden - expected[[3, 39]]).max() < 1e-3
     assert np.abs(rig.pool.tapped(slots, range(5, 9), [4]) - [expected[5:9].mean(axis=0), expected[-1]]).max() < 1e-3
-    assert rig.network._output("new.6").size == 0
+    assert rig.network._output("new.8").size == 0
     assert rig.pool.data[:8, :, slots].all()
     assert not rig.pool.data[8:, :, slots].any()
 
