@@ -18,6 +18,7 @@ def main() -> None:
         "file", type=Path, help="rows of yes/no questions, with `expected` and `evidence` as spans by id"
     )
     parser.add_argument("--rows", type=int, help="this many of the shortest; by default all")
+    parser.add_argument("--skip", type=int, default=0, help="leave out this many of the shortest")
     args = parser.parse_args()
     rows = sorted(map(json.loads, args.file.read_text("utf-8").splitlines()), key=lambda row: len(row["state"]))
     answerer = assemble(engine_settings(args)).answerer
@@ -25,7 +26,7 @@ def main() -> None:
     hits = []  # for each question whose label is yes: whether each of its passages overlaps
     silent = []  # for each that has no marked evidence: whether it got no passages
     plain = extra = 0.0
-    for row in rows[: args.rows]:
+    for row in rows[args.skip : args.rows]:
         request = make_request(row["state"], row["questions"])
         began = time.perf_counter()
         answerer.answer(request)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from asktree.planner.chain import Step
+from asktree.planner.gaze import GazeReading
 from asktree.planner.prompts import Prompt
 from asktree.planner.readout import FittedReading, Reading, Results
 from asktree.tree import Ints
@@ -14,7 +15,7 @@ from asktree.tree import Ints
 @dataclass(frozen=True, eq=False)
 class Plan:
     state: Ints
-    readings: Mapping[str, Reading | FittedReading]  # by question id
+    readings: Mapping[str, Reading | FittedReading | GazeReading]  # by question id
     prompts: tuple[Prompt, ...]  # those of the readings, and any that a fit gathers states with
     input_tokens: int = 0
 

@@ -1,6 +1,6 @@
 """Questions → prompts. A prompt depends on the state and its own question, and on nothing else."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -9,9 +9,10 @@ import numpy as np
 from asktree.planner.chain import Floats
 from asktree.planner.fits import Fit, Layout
 from asktree.planner.forks import Replies
+from asktree.planner.gaze import NOTHING_ASKED, GazeReading, Search, along, token_bounds
 from asktree.planner.likeness import Embedder, EncoderName, state_text
 from asktree.planner.paths import NOTHING_NAMED, NOTHING_THERE, Named, Paths
-from asktree.planner.prompts import NO_REPLIES, Prompt, Tap
+from asktree.planner.prompts import NO_REPLIES, Gaze, Prompt, Tap
 from asktree.planner.questions import Content, Question
 from asktree.planner.readout import FittedReading, Reading
 from asktree.planner.wording import v1
@@ -129,6 +130,18 @@ class Prompter:
             stem = stem._replace(parts=(*stem.parts, self._cue))
         start = sum(map(len, stem.parts[: stem.state_at]))
         return stem.prompt(tap=Tap(depths, range(start, start + len(state))))
+
+    def plan_search(self, state: State, search: Search, names: Iterable[str], depth: int) -> dict[str, GazeReading]:
+        """The prompts begin as the questions' own do, so the state is in the cache."""
+        bounds = token_bounds(self._word_state(state.content), state.tokens, search.passages, self._encode)
+        gaze = Gaze(depth, len(self.starts[0]) + bounds)
+
+        def prompt(words: str) -> Prompt:
+            (asked,) = self._encode([f" {words or NOTHING_ASKED}"])
+            return Prompt((self.starts[0], state.tokens, self._to_question), along(asked), state_at=1, gaze=gaze)
+
+        control = prompt(NOTHING_ASKED)
+        return {name: GazeReading(prompt(search.sought[name]), control) for name in names}
 
     def _named(self, state: State, question: Question) -> Named:
         if isinstance(state.content, str):

@@ -20,6 +20,14 @@ class Tap:
 
 
 @dataclass(frozen=True, eq=False)
+class Gaze:
+    """Reads attention in place of logits: how much of it each passage gets from the last token of each fork."""
+
+    depth: int  # layers
+    bounds: Ints  # the positions where the passages start, and where the last ends
+
+
+@dataclass(frozen=True, eq=False)
 class Prompt:
     """Held in parts, so that a thousand prompts share one copy of a long state."""
 
@@ -27,6 +35,7 @@ class Prompt:
     replies: Replies
     tap: Tap | None = None
     state_at: int | None = None  # which part is the whole state
+    gaze: Gaze | None = None
 
     @property
     def length(self) -> int:
@@ -35,7 +44,7 @@ class Prompt:
 
     def depth(self, layers: int) -> int:
         """How many of a model's layers it needs."""
-        return max(self.tap.depths) if self.tap else layers
+        return max(self.tap.depths) if self.tap else self.gaze.depth if self.gaze else layers
 
     def probes(self) -> list["Probe"]:
         return [Probe(self, fork) for fork in ([_AT_THE_END] if self.tap else self.replies.forks)]
@@ -43,7 +52,7 @@ class Prompt:
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """A prompt continued up to one fork. The logits at its last token are read, or else the prompt's tap."""
+    """A prompt continued up to one fork. The logits at its last token are read, or else the prompt's tap or gaze."""
 
     prompt: Prompt
     fork: Fork

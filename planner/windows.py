@@ -1,7 +1,8 @@
 """A state past the context: the windows that it is read in, and the passages that a question is then answered from.
 
 Most of a long text says nothing about a question, so the usual answer among its parts is the answer to silence. The
-parts that matter are those whose answers are furthest from it. That holds for every type of question and language.
+parts that matter are those whose answers are furthest from it, and those that the model looks at. That holds for every
+type of question and language.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,8 +20,12 @@ from asktree.planner.questions import Content, Question, as_text
 
 WINDOW_BYTES = 4000  # of UTF-8, which follows the number of tokens in any script
 _LONGEST_CONTEXT = 2000  # characters of a named value that is shown beside every window
-_WINDOWS_SEARCHED = 2
-_MOST_ALIKE = 3  # passages that are checked for their wording, whichever window they are in
+# The passages that are checked one by one:
+_MOST_LOOKED_AT = 5  # in whichever windows
+_MOST_ALIKE = 2  # likewise, by their wording
+_WINDOWS_SEARCHED = 3  # for their answers
+_FROM_A_WINDOW = 2
+_ATTENTION_WEIGHT = 10.0  # nats, for a passage that gains all of it
 _LIKENESS_WEIGHT = 0.5  # nats, for a passage with the question's very words
 _GAP = "\n\n[…]\n\n"
 
@@ -35,13 +40,13 @@ class LongState:
         self.windows = list(_in_windows(self.passages, window_bytes))
 
     def missing_paths(self, question: Question) -> tuple[str, ...]:
-        return self._paths.named_in(_text_of(question)).missing
+        return self._paths.named_in(text_of(question)).missing
 
     def context(self, question: Question) -> dict[str, Any]:
         """The short values that it names, such as a query, by path. Every part is judged beside them."""
         if isinstance(self._state, str):
             return {}
-        named = {path: self._paths.resolve(path) for path in QUOTED.findall(_text_of(question))}
+        named = {path: self._paths.resolve(path) for path in QUOTED.findall(text_of(question))}
         values = {path: self._paths.value(steps) for path, steps in named.items() if steps}
         short = {path: value for path, value in values.items() if len(as_text(value)) <= _LONGEST_CONTEXT}
         return short | dict.fromkeys(self.missing_paths(question), NOTHING_THERE)
@@ -54,16 +59,15 @@ class LongState:
             return texts.get("", "")
         return {path: text for path, text in texts.items() if path not in context} | dict(context)
 
-    def candidates(self, question: Question, by_window: Sequence[Verdict]) -> list[int]:
-        """The passages that the model is to check one by one, given its answer to each window."""
-        searched = np.argsort(-_departures(by_window), kind="stable")[:_WINDOWS_SEARCHED]
-        alike = np.argsort(-self._likeness(question), kind="stable")[:_MOST_ALIKE]
-        return sorted({*alike.tolist(), *(place for window in searched for place in self.windows[window])})
-
-    def choose(self, question: Question, candidates: Sequence[int], alone: Sequence[Verdict]) -> list[int]:
-        """Best first, given the answer to each candidate alone."""
-        scores = _departures(alone) + _LIKENESS_WEIGHT * self._likeness(question)[list(candidates)]
-        return [candidates[index] for index in np.argsort(-scores, kind="stable")[:LISTED]]
+    def candidates(self, question: Question, by_window: Sequence[Verdict], gains: Floats) -> dict[int, float]:
+        """The passages that the model is to check one by one, each with its score so far. `gains` is by passage."""
+        likeness = self._wording.likeness(text_of(question))
+        places = {*_best(gains, _MOST_LOOKED_AT), *_best(likeness, _MOST_ALIKE)}
+        for number in _best(_departures(by_window), _WINDOWS_SEARCHED):
+            window = self.windows[number]
+            places.update(window[index] for index in _best(gains[window], _FROM_A_WINDOW))
+        scores = _ATTENTION_WEIGHT * gains + _LIKENESS_WEIGHT * likeness
+        return {place: scores[place] for place in sorted(places)}
 
     def _joined(self, places: Sequence[int]) -> str:
         """Of one value. Neighbours keep what stood between them."""
@@ -77,12 +81,21 @@ class LongState:
             pieces += [between, passage.text]
         return "".join(pieces)
 
-    def _likeness(self, question: Question) -> Floats:
-        return self._wording.likeness(_text_of(question))
-
     @cached_property
     def _wording(self) -> Wording:
         return Wording([passage.text for passage in self.passages])
+
+
+def choose(candidates: Mapping[int, float], alone: Sequence[Verdict]) -> list[int]:
+    """Best first, given the answer to each candidate alone."""
+    places = list(candidates)
+    return (
+        [places[index] for index in _best(np.add(_departures(alone), [*candidates.values()]), LISTED)] if places else []
+    )
+
+
+def _best(scores: Floats, count: int) -> list[int]:
+    return [int(index) for index in np.argsort(-scores, kind="stable")[:count]]
 
 
 def _in_windows(passages: Sequence[Passage], most_bytes: int) -> Iterator[range]:
@@ -103,7 +116,7 @@ def _departures(verdicts: Sequence[Verdict]) -> Floats:
     return np.asarray((shares * np.log(shares * usual.sum() / usual)).sum(axis=1))
 
 
-def _text_of(question: Question) -> str:
+def text_of(question: Question) -> str:
     """With a choice's options in one order, however they were listed."""
     names = question.criteria if question.type == "choice" else ()
     described = (as_text(description) for description in question.criteria.values())

@@ -73,7 +73,7 @@ class Assembly:
             )
         answerer = ByName({**engines, self.first.model.name: answerer}, self.sizes)
         self.embedding = partial(_embedding, self.first.model)
-        answerer = Evidencing(answerer, self.embedding, checker=unescalated)
+        answerer = Evidencing(answerer, unescalated)
         answerer = Windowing(answerer, unescalated, self.first.model.limits.ctx, self.settings.passages)
         answerer = Counting(answerer, self.stats)
         for wrap in around:

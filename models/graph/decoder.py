@@ -7,6 +7,7 @@ A call's tokens come in B blocks of T, and each block attends to K keys of its o
 Outputs:
     hidden.D [B, T, hidden] for each depth D at which the graph can stop, or [1, R, hidden] at full depth
     new.N [B, kv_heads, T, width]: what the call adds to pool.N
+    queries.D [B, heads, T or R, head_dim]: those of the last layer before each of `gaze_depths`
 
 The CPU plugin has a buffer for each tensor that is alive at one time, and each grows to the largest that it ever holds:
 a layer's keys. So no layer's result waits in the graph to be joined to those of later ones.
@@ -76,6 +77,9 @@ class Layers(Protocol):
     def attend(self, layer: str, queries: Node, cached: Sequence[Node], mask: Node) -> Node:
         """Queries and the result are [B × kv_heads, a key head's queries, T, head_dim]."""
 
+    def unpack_keys(self, layer: str, cached: Floats) -> Floats:
+        """From rows of a layer's first pool tensor. Their product with a query is its score."""
+
     def finish(self, layer: str, x: Node, attended: Node) -> Node:
         """Adds attention's output and the MLP to the stream."""
 
@@ -90,6 +94,12 @@ def groups(arch: Architecture) -> list[range]:
 def tap_depths(arch: Architecture) -> tuple[int, ...]:
     """The depths at which every token's hidden state can be read. The last group runs only on some."""
     return tuple(group.stop for group in groups(arch)[:-1])
+
+
+def gaze_depths(arch: Architecture) -> tuple[int, ...]:
+    """Those where attention is read. In the lower layers it follows places and spelling more than meaning."""
+    depths = tap_depths(arch)
+    return depths[len(depths) // 2 :] or (arch.num_hidden_layers,)
 
 
 def build_graph(folder: ModelFolder, layers: Layers, span: Sequence[range]) -> Node:
@@ -126,13 +136,15 @@ class _Decoder:
                 if index == arch.reading_from:
                     cos, sin = (op.unsqueeze(take(reshape(own, -1, arch.head_dim), rows, 0), ints(1)) for own in angles)
                     x, angles, seen = layers.pick(x, rows), (cos, sin), Keys(*inputs[7:])
-                x, packed = self._layer(index, memory, _Stream(x, angles), seen)
+                x, queries, packed = self._layer(index, memory, _Stream(x, angles), seen)
                 results += [_output(f"new.{len(packed) * index + number}", new) for number, new in enumerate(packed)]
             results.append(_output(f"hidden.{group.stop}", layers.leave(x)))
+            if group.stop in gaze_depths(arch):
+                results.append(_output(f"queries.{group.stop}", queries))
         used = [parameter for parameter in self._parameters if parameter.output(0).get_target_inputs()]
         return ov.Model(results, [_language_model_mark()], used, "asktree")
 
-    def _layer(self, index: int, memory: _Stream, asking: _Stream, seen: Keys[Node]) -> tuple[Node, list[Node]]:
+    def _layer(self, index: int, memory: _Stream, asking: _Stream, seen: Keys[Node]) -> tuple[Node, Node, list[Node]]:
         """Later calls need the keys and values of every token in `memory`. The rest is computed for `asking`."""
         arch, name, x = self._arch, f"layers.{index}", asking.hidden
         queries, keys, values = self._layers.project(name, memory.hidden, x)
@@ -145,7 +157,8 @@ class _Decoder:
         grouped = reshape(queries, -1, arch.num_attention_heads // arch.num_key_value_heads, 0, arch.head_dim)
         attended = self._layers.attend(name, grouped, cached, seen.mask)
         attended = op.transpose(reshape(attended, -1, arch.num_attention_heads, 0, arch.head_dim), ints(0, 2, 1, 3))
-        return self._layers.finish(name, x, reshape(attended, 0, 0, arch.num_attention_heads * arch.head_dim)), packed
+        attended = reshape(attended, 0, 0, arch.num_attention_heads * arch.head_dim)
+        return self._layers.finish(name, x, attended), queries, packed
 
     def _seen(self, index: int, seen: Keys[Node], new: Node) -> Node:
         """Each block's keys or values: read from the pool, with the new ones written in between."""

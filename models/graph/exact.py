@@ -49,6 +49,9 @@ class ExactLayers:
         scale = op.constant(np.float32(self._arch.attention_multiplier))
         return op.scaled_dot_product_attention(queries, cached[0], cached[1], mask, scale)
 
+    def unpack_keys(self, layer: str, cached: Floats) -> Floats:
+        return cached * np.float32(self._arch.attention_multiplier)
+
     def finish(self, layer: str, x: Node, attended: Node) -> Node:
         x = self._residual(x, self._linear(f"{layer}.self_attn.o_proj", attended))
         normed = self._norm(f"{layer}.post_attention_layernorm", x)

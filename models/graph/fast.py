@@ -75,6 +75,9 @@ class FastLayers:
     def attend(self, layer: str, queries: Node, cached: Sequence[Node], mask: Node) -> Node:
         return whole_attention.attend(self._arch, queries, cached[0], self._key_bounds(layer), mask)
 
+    def unpack_keys(self, layer: str, cached: Floats) -> Floats:
+        return whole_attention.unpack_keys(self._arch, cached, self._key_bounds(layer))
+
     def finish(self, layer: str, x: Node, attended: Node) -> Node:
         x = self._add(f"{layer}.o", x, self.enter(attended))
         normed = self._normed(x)

@@ -46,6 +46,12 @@ def attend(arch: Architecture, queries: Node, packed: Node, key_bounds: Floats, 
     return op.divide(*op.variadic_split(sums, ints(3), ints(arch.head_dim, 1)).outputs())
 
 
+def unpack_keys(arch: Architecture, packed: Floats, key_bounds: Floats) -> Floats:
+    """Outside the graph, and times the scores' scale."""
+    fraction = (packed - np.round(packed))[..., :-1]
+    return np.asarray(fraction * key_bounds * (arch.attention_multiplier / _FRACTION), np.float32)
+
+
 def _round(x: Node) -> Node:
     return op.round(x, "half_to_even")
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from asktree.models.architecture import Floats
 from asktree.models.errors import InferenceError
-from asktree.models.graph.decoder import groups
+from asktree.models.graph.decoder import gaze_depths, groups
 from asktree.models.graph.rope import Rope
 from asktree.models.runtime.compiled import Compiled, brief
 from asktree.models.runtime.inputs import attention_inputs, call_width, padded
@@ -85,6 +85,30 @@ class Network:
     def stream(self, depth: int, tokens: int) -> Floats:
         """The latest call's hidden states at a depth that it passed, at their own size. Training goes on from these."""
         return self._layers.decode(self._rows(depth)[:tokens])
+
+    def attention(self, tree: Tree, rows: Sequence[int], slots: Ints, wanted: Sequence[int]) -> NDArray[np.float64]:
+        """[wanted, past + nodes]: where some of the latest call's `rows` looked, as a mean over layers and heads.
+
+        The graph's own weights never leave its fused kernel. These are in f64, so that the call's shape moves no digit
+        that matters.
+        """
+        arch, depths = self._arch, gaze_depths(self._arch)
+        nodes = np.array(rows)[list(wanted)]
+        hidden = ~tree.mask()[nodes]
+        total = np.zeros(hidden.shape)
+        for depth in depths:
+            queries = (
+                self._output(f"queries.{depth}").swapaxes(0, 1).reshape(arch.num_attention_heads, -1, arch.head_dim)
+            )
+            queries = queries[:, wanted if depth == self.stops[-1] else nodes].astype(np.float64)
+            cached = self.compiled.resident.read(self.pool.per_layer * (depth - 1), np.append(tree.past, slots))
+            for sharing, own in zip(np.split(queries, len(cached)), cached, strict=True):
+                keys = self._layers.unpack_keys(f"layers.{depth - 1}", own).astype(np.float64)
+                for head in sharing:
+                    scores = np.where(hidden, -np.inf, head @ keys.T)
+                    weights = np.exp(scores - scores.max(axis=1, keepdims=True))
+                    total += weights / weights.sum(axis=1, keepdims=True)
+        return total / (len(depths) * arch.num_attention_heads)
 
     def logits(self, hidden: Floats, tokens: Sequence[int]) -> NDArray[np.float64]:
         """The output head, for one row and only the tokens that are read."""

@@ -8,6 +8,7 @@ import openvino as ov
 
 from asktree.models.architecture import Floats
 from asktree.models.runtime.pool import BLANK, Pool
+from asktree.tree import Ints
 
 
 class Resident(Protocol):
@@ -15,6 +16,9 @@ class Resident(Protocol):
 
     def write(self, slot: int, values: Floats) -> None:
         """`values` is [tensors, heads, slots, dim], for the first tensors and the slots from `slot` on."""
+
+    def read(self, tensor: int, slots: Ints) -> Floats:
+        """[heads, slots, dim]."""
 
 
 class InPlace:
@@ -26,6 +30,9 @@ class InPlace:
 
     def write(self, slot: int, values: Floats) -> None:
         self._data[: len(values), :, slot : slot + values.shape[2]] = values
+
+    def read(self, tensor: int, slots: Ints) -> Floats:
+        return np.take(self._data[tensor], slots, axis=1)
 
 
 class OnDevice:
@@ -41,3 +48,9 @@ class OnDevice:
         corners = ov.Coordinate([0, slot, 0]), ov.Coordinate([heads, slot + count, dim])
         for tensor, part in zip(self.tensors, values, strict=False):
             ov.RemoteTensor(tensor, *corners).copy_from(ov.Tensor(np.ascontiguousarray(part)))
+
+    def read(self, tensor: int, slots: Ints) -> Floats:
+        remote = self.tensors[tensor]
+        copy = ov.Tensor(ov.Type.f32, remote.get_shape())
+        remote.copy_to(copy)
+        return np.take(copy.data, slots, axis=1)

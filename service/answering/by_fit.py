@@ -56,7 +56,8 @@ class ByFit(Answerer):
         for name, question in request.questions.items():
             check()
             fitted = (place for place, model in enumerate(models) if model.fits.find(name, question))
-            if (place := next(fitted, None)) is None and (fit := self._near_miss(models, name, question)):
+            place = next(fitted, None)
+            if place is None and not request.search and (fit := self._near_miss(models, name, question)):
                 missed[name] = fit.name
             shares[place or 0][name] = question
         asked = [(model, share) for model, share in zip(models, shares, strict=True) if share]

@@ -3,24 +3,27 @@
 import math
 import weakref
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from asktree.answering.answerer import Answerer, Wrapper
 from asktree.answering.futures import few_at_a_time, then, when_ended
 from asktree.answering.workers import Check, Workers
 from asktree.errors import TOO_MANY_TOKENS, Fault, PastContext, TooManyTokens
 from asktree.planner.answers import Verdict, read_answer
+from asktree.planner.gaze import Search
 from asktree.planner.passages import cut_into_passages
 from asktree.planner.questions import count_characters
-from asktree.planner.windows import WINDOW_BYTES, LongState
+from asktree.planner.windows import WINDOW_BYTES, LongState, choose, text_of
 from asktree.settings import MOST_READ_IN_WINDOWS
 from asktree.wire.schema import Request, Response, make_response
 
 _AHEAD = 2  # of a request's windows that are in the queue, where they would hold up others of their size
-_CHECKS = 3  # windows that take as long as checking one question's passages
+_CHECKS = 2  # windows that take as long as checking one question's passages
 
 
 class Windowing(Wrapper):
@@ -49,13 +52,13 @@ class Windowing(Wrapper):
         if request.trace:
             request.trace.fingerprint = self.fingerprint
         if refusal.loc == ("state",) or len(request.questions) == 1:
-            return self._workers.submit(partial(self._search, request))
+            return self._workers.submit(partial(self._begin, request))
         # No answer may depend on whether another question fits.
         singles = [request._replace(questions={name: asked}, trace=None) for name, asked in request.questions.items()]
         singles[1:] = [single._replace(deadline=math.inf) for single in singles[1:]]
         return then(few_at_a_time(self.submit, singles, _AHEAD), _joined)
 
-    def _search(self, request: Request, check: Check) -> Future[Response]:
+    def _begin(self, request: Request, check: Check) -> Future[Response]:
         _check_size(count_characters(request.state))
         passages = []
         size = 0
@@ -63,11 +66,13 @@ class Windowing(Wrapper):
             passages.append(passage)
             _check_size(size := size + len(passage.path) + len(passage.text))
         text = LongState(request.state, passages, self._window_bytes)
-        for question in request.questions.values():
+        contexts = {}
+        for name, question in request.questions.items():
             check()
-            asked = count_characters([question.instructions, question.criteria, text.context(question)])
+            contexts[name] = text.context(question)
+            asked = count_characters([question.instructions, question.criteria, contexts[name]])
             _check_size(size := size + len(text.windows) * asked)
-        return _Search(request, text, self._inner, self._checker, self._workers).start()
+        return _Rounds(request, text, contexts, self._inner, self._checker, self._workers).start()
 
 
 class _Part(NamedTuple):
@@ -77,18 +82,25 @@ class _Part(NamedTuple):
     names: Sequence[str]
 
 
-class _Search:
+class _Rounds:
     """One request's three rounds: every window, some passages one by one, and the best of those together."""
 
     def __init__(
-        self, request: Request, text: LongState, answerer: Answerer, checker: Answerer, workers: Workers
+        self,
+        request: Request,
+        text: LongState,
+        contexts: Mapping[str, Mapping[str, Any]],
+        answerer: Answerer,
+        checker: Answerer,
+        workers: Workers,
     ) -> None:
         self._request = request
         self._text = text
         self._answerer = answerer
         self._checker = checker
         self._workers = workers
-        self._contexts = {name: text.context(question) for name, question in request.questions.items()}
+        self._contexts = contexts
+        self._gains = {name: np.zeros(len(text.passages)) for name in request.questions}
         self._model = request.model  # until an answer gives its own name
         self._tokens = 0
         self._asked = 0.0  # in windows
@@ -100,27 +112,51 @@ class _Search:
         everywhere = dict.fromkeys(self._request.questions, self._text.windows)
         parts = self._parts(everywhere)
         self._expected = len(parts) + _CHECKS * len(self._request.questions)
-        reading = self._ask(self._checker, parts)
+        reading = self._ask(self._read_window, parts)
         return then(reading, lambda answers: self._workers.submit(partial(self._check_passages, answers)))
+
+    def _read_window(self, part: _Part) -> Future[Response]:
+        """Its answers. Then, while it is in the cache, it notes which of its passages each question looks at."""
+        request = self._request_for(part)
+        places = [
+            place for place in part.places if self._text.passages[place].path not in self._contexts[part.names[0]]
+        ]
+        search = Search(
+            [self._text.passages[place] for place in places],
+            {name: text_of(question) for name, question in request.questions.items()},
+        )
+
+        def note(response: Response, searched: Response) -> Response:
+            for name, found in searched["answers"].items():
+                self._gains[name][places] = found["gains"]
+            tokens = sum(found["usage"]["input_tokens"] for found in (response, searched))
+            return make_response(response["model"], response["answers"], tokens)
+
+        def look(response: Response) -> Future[Response]:
+            searching = self._checker.submit(request._replace(deadline=math.inf, search=search))
+            return then(searching, partial(note, response))
+
+        return then(self._checker.submit(request), look)
 
     def _check_passages(self, by_window: Mapping[str, list[Any]], check: Check) -> Future[Response]:
         candidates = {}
         for name, question in self._request.questions.items():
             check()
-            candidates[name] = self._text.candidates(question, self._verdicts(name, by_window))
+            candidates[name] = self._text.candidates(question, self._verdicts(name, by_window), self._gains[name])
         parts = self._parts({name: [[place] for place in places] for name, places in candidates.items()})
-        checking = self._ask(self._checker, parts, weight=_CHECKS * len(candidates) / max(1, len(parts)))
+        weight = _CHECKS * len(candidates) / max(1, len(parts))
+        checking = self._ask(lambda part: self._checker.submit(self._request_for(part, weight)), parts)
         return then(checking, lambda alone: self._workers.submit(partial(self._answer, candidates, alone)))
 
     def _answer(
-        self, candidates: Mapping[str, list[int]], alone: Mapping[str, list[Any]], check: Check
+        self, candidates: Mapping[str, Mapping[int, float]], alone: Mapping[str, list[Any]], check: Check
     ) -> Future[Response]:
         chosen = {}
-        for name, question in self._request.questions.items():
+        for name in self._request.questions:
             check()
-            places = candidates[name]
-            chosen[name] = self._text.choose(question, places, self._verdicts(name, alone)) if places else []
-        answering = self._ask(self._answerer, self._parts({name: [places] for name, places in chosen.items()}))
+            chosen[name] = choose(candidates[name], self._verdicts(name, alone))
+        parts = self._parts({name: [places] for name, places in chosen.items()})
+        answering = self._ask(lambda part: self._answerer.submit(self._request_for(part)), parts)
         return then(answering, partial(self._respond, chosen))
 
     def _respond(self, chosen: Mapping[str, list[int]], final: Mapping[str, list[Any]]) -> Response:
@@ -142,17 +178,16 @@ class _Search:
                 together[tuple(places), tuple(self._contexts[name])].append(name)
         return [_Part(key[0], together[key]) for key in sorted(together)]
 
-    def _ask(self, answerer: Answerer, parts: Sequence[_Part], weight: float = 1) -> Future[dict[str, list[Any]]]:
-        """Each question's answers, in the order of its parts."""
+    def _request_for(self, part: _Part, weight: float = 1) -> Request:
+        """The first part is admitted like any request. The rest wait for their turn, however long the queue is."""
+        sent = self._request
+        state = self._text.excerpt(part.places, self._contexts[part.names[0]])
+        deadline = math.inf if self._asked else sent.deadline
+        self._asked += weight
+        return Request(sent.model, state, {name: sent.questions[name] for name in part.names}, sent.tenant, deadline)
 
-        def submit(part: _Part) -> Future[Response]:
-            sent = self._request
-            state = self._text.excerpt(part.places, self._contexts[part.names[0]])
-            questions = {name: sent.questions[name] for name in part.names}
-            # The first part is admitted like any request. The rest wait for their turn, however long the queue is.
-            deadline = math.inf if self._asked else sent.deadline
-            self._asked += weight
-            return answerer.submit(Request(sent.model, state, questions, sent.tenant, deadline))
+    def _ask(self, submit: Callable[[_Part], Future[Response]], parts: Sequence[_Part]) -> Future[dict[str, list[Any]]]:
+        """Each question's answers, in the order of its parts."""
 
         def by_question(responses: list[Response]) -> dict[str, list[Any]]:
             answers = defaultdict(list)

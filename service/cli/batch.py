@@ -125,7 +125,7 @@ def _answering(lineup: "Lineup | Server", ray: str | None) -> "Answer":
     from asktree.wire.client import Server
 
     if isinstance(lineup, Server):
-        return partial(run_tasks, Joining(Evidencing(Remote(lineup, connections=_CONNECTIONS), lambda: None)))
+        return partial(run_tasks, Joining(Evidencing(Remote(lineup, connections=_CONNECTIONS))))
     if ray:
         return partial(run_on_ray, ray, lineup)
     return lambda tasks: run_tasks(Assembly(lineup).answerer, tasks)

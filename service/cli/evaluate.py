@@ -108,7 +108,7 @@ def _evaluate(files: dict[str, list["Row"]], args: argparse.Namespace) -> dict[s
 
         server = Server.at(args.url, args.name or "jev-latest")
         remote = Remote(server)
-        evaluation = evaluate(files, asking(Evidencing(remote, lambda: None)), server.shown, None)
+        evaluation = evaluate(files, asking(Evidencing(remote)), server.shown, None)
         return evaluation | {"fingerprint": remote.reported_fingerprint}
 
     from asktree.assembly import assemble

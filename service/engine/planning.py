@@ -1,9 +1,14 @@
 """Planning a request within its token limits. One that is over them is refused before the rest is tokenized."""
 
+from collections.abc import Iterable
+
 from asktree.answering.workers import Check
 from asktree.engine.model import Model, TokenLimits
 from asktree.errors import TOO_MANY_TOKENS, Fault, PastContext, TooManyTokens
+from asktree.models.graph.decoder import gaze_depths
+from asktree.planner.gaze import Search
 from asktree.planner.plan import Plan
+from asktree.planner.prompter import State
 from asktree.planner.prompts import TokenCounter
 from asktree.planner.questions import count_characters
 from asktree.planner.readout import FittedReading, Reading
@@ -27,6 +32,8 @@ def plan_request(model: Model, selection: Selection, request: Request, check: Ch
     _check_characters(request, limits)
     state = prompter.read_state(request.state)
     _check(len(state.tokens), limits.ctx, "the state has {} tokens", _IN_WINDOWS, ("state",), PastContext)
+    if request.search:
+        return _plan_search(model, state, request.search, request.questions)
     fits = {name: selection.fits.find(name, question) for name, question in request.questions.items()}
     prompters = {name: model.prompter_for(fit.view) if fit else prompter for name, fit in fits.items()}
 
@@ -54,6 +61,16 @@ def plan_request(model: Model, selection: Selection, request: Request, check: Ch
         _check(total, limits.request, "the request reaches {} tokens here", _SPLIT, ("questions", name))
     prompts = tuple(prompt for reading in readings.values() for prompt in reading.prompts)
     return Plan(state.tokens, readings, prompts, total or len(state.tokens))  # the encoder alone has no prompts
+
+
+def _plan_search(model: Model, state: State, search: Search, names: Iterable[str]) -> Plan:
+    """It follows the answers to the same questions, so the state's tokens have been counted."""
+    readings = model.prompter.plan_search(state, search, names, gaze_depths(model.folder.architecture)[-1])
+    for name, reading in readings.items():
+        size = reading.asked.length - len(reading.asked.parts[0])
+        _check(size, model.limits.prompt, "{} tokens with the state", _SHORTEN, ("questions", name))
+    prompts = tuple(dict.fromkeys(prompt for reading in readings.values() for prompt in reading.prompts))
+    return Plan(state.tokens, readings, prompts, sum(prompt.replies.tokens for prompt in prompts))
 
 
 def _check_size(reading: Reading | FittedReading, state: int, limits: TokenLimits, loc: Loc) -> None:

@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 
 from asktree.errors import Fault, RequestError, preview
 from asktree.planner import questions as planned
+from asktree.planner.gaze import Search
 from asktree.planner.sets import SetQuestion, join_members, member_ids
 from asktree.wire.media import TEXT_ONLY, refuse_media_keys, refuse_media_parts
 from asktree.wire.parsing import MAX_BODY_BYTES
@@ -163,6 +164,7 @@ class Request(NamedTuple):
     wants_evidence: bool = False
     by_passages: bool = False  # if the state is past the context
     is_recorded: bool = False  # already, with another server's answers or an earlier model's
+    search: Search | None = None
 
 
 Response = dict[str, Any]  # as the wire has it

@@ -49,7 +49,7 @@ class Seeker(Answerer):
 
 def evidence(state, question, seeker=None):
     asked = {"q": NOUL | {"instructions": question} if isinstance(question, str) else question}
-    answerer = Joining(Evidencing(seeker or Seeker(), lambda: None))
+    answerer = Joining(Evidencing(seeker or Seeker()))
     return answerer.answer(make_request(state, asked)._replace(wants_evidence=True))["answers"]["q"]["x_evidence"]
 
 
@@ -93,9 +93,7 @@ def test_in_json_it_has_a_path_and_stays_within_the_item_that_the_question_names
 def test_a_thousand_passages_can_be_checked():
     state = {f"t{number}": {"body": f"a lawyer {number}"} for number in range(1000)}
     asked = {name: NOUL | {"instructions": f"Has `{name}` a lawyer?"} for name in state}
-    answers = Evidencing(Seeker(), lambda: None).answer(make_request(state, asked)._replace(wants_evidence=True))[
-        "answers"
-    ]
+    answers = Evidencing(Seeker()).answer(make_request(state, asked)._replace(wants_evidence=True))["answers"]
     assert all(answer["x_evidence"][0]["path"] == f"{name}.body" for name, answer in answers.items())
 
 

@@ -1,0 +1,105 @@
+"""Where in a state the model looks while it reads a question.
+
+Some passages draw attention whatever is asked, as the first and the last do. So what counts is the gain over a question
+that asks nothing.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from asktree.planner.chain import Floats, Step
+from asktree.planner.forks import Fork, Replies
+from asktree.planner.passages import Passage
+from asktree.planner.prompts import Prompt
+from asktree.planner.readout import Results
+from asktree.tree import Ints
+
+NOTHING_ASKED = "N/A"
+_MOST_READ = 32  # of a question's tokens
+_SLIP = 3  # tokens by which a text's count may change when it is cut in two
+_KEY_WITHIN = 200  # characters, of the value before it
+_VERBATIM = re.compile(r'[^"\\\x00-\x1f]+')  # in every wording of a state
+_LINE_ENDS = re.compile(r"[\r\n\f]*")
+
+
+class Search(NamedTuple):
+    """A request with one is answered with each question's gain in attention, for each of the passages."""
+
+    passages: Sequence[Passage]  # in the order of the state
+    sought: Mapping[str, str]  # by question id: the words that the model reads
+
+
+@dataclass(frozen=True, eq=False)
+class GazeReading:
+    asked: Prompt
+    control: Prompt
+
+    @property
+    def prompts(self) -> tuple[Prompt, ...]:
+        return self.asked, self.control
+
+    def seen(self) -> dict[str, Any]:
+        return {}
+
+    def answer(self, results: Results, steps: Sequence[Step]) -> dict[str, Any]:
+        return {"gains": _mean(results[self.asked]) - _mean(results[self.control])}
+
+
+def along(tokens: Ints) -> Replies:
+    """Forks that read every token, or some that are evenly spread."""
+    lengths = np.linspace(len(tokens), 1, min(len(tokens), _MOST_READ)).round().astype(int)[::-1]
+    return Replies(tuple(Fork(tokens[:length], (), ()) for length in lengths), np.empty(0), len(tokens))
+
+
+def token_bounds(
+    worded: str, tokens: Ints, passages: Sequence[Passage], encode: Callable[[Sequence[str]], list[Ints]]
+) -> Ints:
+    """Where in the `tokens` of a worded state each passage starts, and where the last ends. Its keys count as its own.
+
+    Tokenizers do not all give offsets. So each stretch is tokenized by itself, and laid where it matches best.
+    """
+    cuts = [0, *_ends(worded, passages), len(worded)]
+    bounds = []
+    at = 0
+    for stretch in encode([worded[start:end] for start, end in pairwise(cuts)]):
+        bounds.append(at := _best_place(stretch, tokens, at))
+        at += len(stretch)
+    return np.maximum.accumulate(bounds)
+
+
+def _ends(worded: str, passages: Sequence[Passage]) -> Iterator[int]:
+    at = 0
+    before: Sequence[str | int] = ()
+    for passage in passages:
+        keys = [
+            step
+            for depth, step in enumerate(passage.steps, 1)
+            if isinstance(step, str) and passage.steps[:depth] != before[:depth]
+        ]
+        for key in keys:  # or a short value might be found inside its key
+            if (found := worded.find(key, at, at + len(key) + _KEY_WITHIN)) >= 0:
+                at = found + len(key)
+        for run in _VERBATIM.findall(passage.text):
+            at = worded.index(run, at) + len(run)
+        line_ends = _LINE_ENDS.match(worded, at)
+        yield (at := line_ends.end() if line_ends else at)
+        before = passage.steps
+
+
+def _best_place(stretch: Ints, tokens: Ints, expected: int) -> int:
+    def matches(place: int) -> int:
+        there = tokens[place : place + len(stretch)]
+        return int((there == stretch[: len(there)]).sum())
+
+    expected = min(expected, len(tokens))
+    near = range(max(0, expected - _SLIP), min(len(tokens), expected + _SLIP) + 1)
+    return max(near, key=lambda place: (matches(place), -abs(place - expected)))
+
+
+def _mean(parts: Sequence[Floats]) -> Floats:
+    return np.asarray(sum(parts) / len(parts))
