@@ -1,5 +1,6 @@
 """How many cores and how much memory this process may use. OpenVINO does not look at cgroups."""
 
+import ctypes
 import math
 import os
 import platform
@@ -43,6 +44,12 @@ def free_memory() -> int:
     limit = usable_memory()
     limited = limit < psutil.virtual_memory().total
     return min(with_swap, limit - psutil.Process().memory_info().rss) if limited else with_swap
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what was freed, in holes that a growing buffer never fits again."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from asktree.planner.answers import Verdict
 from asktree.planner.chain import Floats
+from asktree.planner.gaze import Sought
 from asktree.planner.likeness import option_text
 from asktree.planner.passages import LISTED, LONGEST, Passage, Wording, alone, cut_into_passages
 from asktree.planner.paths import QUOTED, Paths
@@ -42,10 +43,13 @@ class Scope(NamedTuple):
         return (self.question.type, self.outcome) == ("noul", "false")
 
     @property
-    def sought(self) -> str:
-        name = self.outcome if self.question.type == "choice" else ""
-        answer = option_text(name, self.question.criteria[self.outcome])
-        return f"{as_text(self.question.instructions)} {answer}".strip()
+    def sought(self) -> Sought:
+        """A yes/no question's own words say what to look for. Those of "Which team?" do not, but its answer does."""
+        asked = as_text(self.question.instructions).strip()
+        answer = option_text(
+            self.outcome if self.question.type == "choice" else "", self.question.criteria[self.outcome]
+        )
+        return Sought(f"{asked} {answer}".strip()) if self.question.type == "noul" else Sought(asked, answer)
 
 
 class Finding(NamedTuple):
@@ -106,7 +110,7 @@ class Finder:
 
     def find(self, scope: Scope, gains: Floats | None) -> list[Finding]:
         """Best first. `gains` is for all the passages."""
-        likeness = self._wording.likeness(scope.sought)[scope.places]
+        likeness = self._wording.likeness(" ".join(scope.sought))[scope.places]
         if gains is None:
             proposed = np.argsort(-likeness, kind="stable")[: _PROPOSED_FOR_NO if scope.is_no else _PROPOSED]
             return [Finding(scope, [self.passages[scope.places[index]]], False) for index in proposed]

@@ -27,11 +27,22 @@ _VERBATIM = re.compile(r'[^"\\\x00-\x1f]+')  # in every wording of a state
 _LINE_ENDS = re.compile(r"[\r\n\f]*")
 
 
+class Sought(NamedTuple):
+    """The model reads a question. Given a reply, it reads that as its own, and only the reply's attention counts."""
+
+    question: str
+    reply: str = ""
+
+    @property
+    def control(self) -> "Sought":
+        return Sought(NOTHING_ASKED, self.reply and NOTHING_ASKED)
+
+
 class Search(NamedTuple):
     """A request with one is answered with each question's gain in attention, for each of the passages."""
 
     passages: Sequence[Passage]  # in the order of the state
-    sought: Mapping[str, str]  # by question id: the words that the model reads
+    sought: Mapping[str, Sought]  # by question id
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from asktree.planner.chain import Floats
 from asktree.planner.fits import Fit, Layout
 from asktree.planner.forks import Replies
-from asktree.planner.gaze import NOTHING_ASKED, GazeReading, Search, along, token_bounds
+from asktree.planner.gaze import NOTHING_ASKED, GazeReading, Search, Sought, along, token_bounds
 from asktree.planner.likeness import Embedder, EncoderName, state_text
 from asktree.planner.paths import NOTHING_NAMED, NOTHING_THERE, Named, Paths
 from asktree.planner.prompts import NO_REPLIES, Gaze, Prompt, Tap
@@ -136,12 +137,13 @@ class Prompter:
         bounds = token_bounds(self._word_state(state.content), state.tokens, search.passages, self._encode)
         gaze = Gaze(depth, len(self.starts[0]) + bounds)
 
-        def prompt(words: str) -> Prompt:
-            (asked,) = self._encode([f" {words or NOTHING_ASKED}"])
-            return Prompt((self.starts[0], state.tokens, self._to_question), along(asked), state_at=1, gaze=gaze)
+        @cache
+        def prompt(sought: Sought) -> Prompt:
+            asked, reply = self._encode([f" {sought.question or NOTHING_ASKED}", f" {sought.reply}"])
+            before, read = ((asked, self._turn, self._cue), reply) if sought.reply else ((), asked)
+            return Prompt((self.starts[0], state.tokens, self._to_question, *before), along(read), None, 1, gaze)
 
-        control = prompt(NOTHING_ASKED)
-        return {name: GazeReading(prompt(search.sought[name]), control) for name in names}
+        return {name: GazeReading(prompt(search.sought[name]), prompt(search.sought[name].control)) for name in names}
 
     def _named(self, state: State, question: Question) -> Named:
         if isinstance(state.content, str):

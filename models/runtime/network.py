@@ -13,6 +13,7 @@ from asktree.models.architecture import Floats
 from asktree.models.errors import InferenceError
 from asktree.models.graph.decoder import gaze_depths, groups
 from asktree.models.graph.rope import Rope
+from asktree.models.machine import return_freed_memory
 from asktree.models.runtime.compiled import Compiled, brief
 from asktree.models.runtime.inputs import attention_inputs, call_width, padded
 from asktree.tree import Ints, Tree
@@ -31,6 +32,7 @@ class Network:
         self._embeddings = self._folder.weight("embed_tokens")
         self._head = self._embeddings if self._arch.tie_word_embeddings else self._folder.weight("lm_head")
         self._rope = Rope(self._arch)
+        self._most_keys = 0  # of one call. The plugin's buffers grow with that
         self._open_requests()
 
     def run(self, tree: Tree, rows: Sequence[int], slots: Ints | None = None, depth: int | None = None) -> Floats:
@@ -147,6 +149,9 @@ class Network:
             self._open_requests()  # one that has failed can go on to give wrong numbers, with no error
             raise InferenceError(f"OpenVINO failed: {brief(error)}") from error
         self.seconds += time.perf_counter() - began
+        if (keys := inputs["all.slots"].size) > self._most_keys:
+            self._most_keys = keys
+            return_freed_memory()
 
     def _open_requests(self) -> None:
         self._stages: list[tuple[Any, set[str], int]] = []  # a request, its inputs, and the depth where it ends

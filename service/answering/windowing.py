@@ -15,7 +15,7 @@ from asktree.answering.futures import few_at_a_time, then, when_ended
 from asktree.answering.workers import Check, Workers
 from asktree.errors import TOO_MANY_TOKENS, Fault, PastContext, TooManyTokens
 from asktree.planner.answers import Verdict, read_answer
-from asktree.planner.gaze import Search
+from asktree.planner.gaze import Search, Sought
 from asktree.planner.passages import cut_into_passages
 from asktree.planner.questions import count_characters
 from asktree.planner.windows import WINDOW_BYTES, LongState, choose, text_of
@@ -123,7 +123,7 @@ class _Rounds:
         ]
         search = Search(
             [self._text.passages[place] for place in places],
-            {name: text_of(question) for name, question in request.questions.items()},
+            {name: Sought(text_of(question)) for name, question in request.questions.items()},
         )
 
         def note(response: Response, searched: Response) -> Response:

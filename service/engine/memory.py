@@ -10,7 +10,7 @@ from asktree.settings import DEFAULT_CACHE_BYTES, DEFAULT_CTX, LEAST_DEFAULT_CTX
 
 _WORKING_BYTES = 900 << 20  # Python, OpenVINO and the tensors of a long call
 _ENCODER_BYTES = 500 << 20  # the multilingual one, half of it for its tokenizer
-_COPIES_IN_A_CALL = 6  # of the keys and values that it sees, from the peak memory on a state of 16,000 tokens
+_BUFFERS = 14  # of the CPU plugin's, which each grow to hold what one layer sees of the cache
 _LEFT_FREE = 900 << 20  # for the mapped embeddings, and the system
 
 
@@ -18,13 +18,14 @@ def memory_needed(selection: Selection, settings: Settings) -> int:
     """The most that a model is expected to hold, with a full pool."""
     each = _token_bytes(selection)
     longest = 2 * settings.ctx if settings.ctx else DEFAULT_CTX
-    return _fixed_bytes(selection) + each * (max(cache_tokens(settings, each), longest) + 5 * settings.batch_tokens)
+    cached = max(cache_tokens(settings, each), longest) + 5 * settings.batch_tokens
+    return _fixed_bytes(selection) + each * cached + _buffer_bytes(selection) * longest
 
 
 def tokens_held(selections: Sequence[Selection]) -> int:
     """The longest prompt that all these models can hold at once. It follows from the total memory, never from load."""
     spare = usable_memory() - _LEFT_FREE - sum(map(_fixed_bytes, selections))
-    return max(0, spare // (_COPIES_IN_A_CALL * sum(map(_token_bytes, selections))))
+    return max(0, spare // sum(_token_bytes(selection) + _buffer_bytes(selection) for selection in selections))
 
 
 def cache_tokens(settings: Settings, bytes_per_token: int) -> int:
@@ -52,6 +53,13 @@ def _fixed_bytes(selection: Selection) -> int:
     copies = 2 if precision.has_streams(arch) else precision.packed_copies
     encoder = _ENCODER_BYTES if "multilingual" in selection.encoders else 0
     return copies * precision.weight_bytes(arch) + encoder + _WORKING_BYTES
+
+
+def _buffer_bytes(selection: Selection) -> int:
+    """For each token that a call sees."""
+    arch, precision = selection.folder.architecture, PRECISIONS[selection.spec.precision]
+    copies = 2 if precision.has_streams(arch) else 1
+    return copies * _BUFFERS * 4 * arch.num_key_value_heads * precision.cached_form(arch)[1]
 
 
 def _token_bytes(selection: Selection) -> int:

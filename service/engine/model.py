@@ -212,6 +212,8 @@ def rank_costs(models: Sequence[Model], short_calls: bool) -> None:
             tokens = model.settings.batch_tokens
             costs.call_tokens = min(tokens, max(_SHORTEST_CALL, round(share * tokens)))
             costs.call_work = round(share * Costs.call_work)
+        elif not short_calls:  # each call fetches all its keys, which a few tokens do not repay
+            costs.call_work = 2 * Costs.call_work
 
 
 def _streams(threads: int) -> int:

@@ -70,7 +70,8 @@ def _plan_search(model: Model, state: State, search: Search, names: Iterable[str
         size = reading.asked.length - len(reading.asked.parts[0])
         _check(size, model.limits.prompt, "{} tokens with the state", _SHORTEN, ("questions", name))
     prompts = tuple(dict.fromkeys(prompt for reading in readings.values() for prompt in reading.prompts))
-    return Plan(state.tokens, readings, prompts, sum(prompt.replies.tokens for prompt in prompts))
+    tokens = sum(map(TokenCounter().add, prompts)) - len(state.tokens)
+    return Plan(state.tokens, readings, prompts, tokens)
 
 
 def _check_size(reading: Reading | FittedReading, state: int, limits: TokenLimits, loc: Loc) -> None:
