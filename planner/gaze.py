@@ -22,7 +22,6 @@ from asktree.tree import Ints
 NOTHING_ASKED = "N/A"
 _MOST_READ = 32  # of a question's tokens
 _SLIP = 3  # tokens by which a text's count may change when it is cut in two
-_KEY_WITHIN = 200  # characters, of the value before it
 _VERBATIM = re.compile(r'[^"\\\x00-\x1f]+')  # in every wording of a state
 _LINE_ENDS = re.compile(r"[\r\n\f]*")
 
@@ -87,15 +86,16 @@ def _ends(worded: str, passages: Sequence[Passage]) -> Iterator[int]:
     at = 0
     before: Sequence[str | int] = ()
     for passage in passages:
+        # Its new keys come first, or a short value might be found inside one. Other keys than these may be escaped.
         keys = [
             step
             for depth, step in enumerate(passage.steps, 1)
-            if isinstance(step, str) and passage.steps[:depth] != before[:depth]
+            if isinstance(step, str)
+            and step.isidentifier()
+            and step.isprintable()
+            and passage.steps[:depth] != before[:depth]
         ]
-        for key in keys:  # or a short value might be found inside its key
-            if (found := worded.find(key, at, at + len(key) + _KEY_WITHIN)) >= 0:
-                at = found + len(key)
-        for run in _VERBATIM.findall(passage.text):
+        for run in keys + _VERBATIM.findall(passage.text):
             at = worded.index(run, at) + len(run)
         line_ends = _LINE_ENDS.match(worded, at)
         yield (at := line_ends.end() if line_ends else at)

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
+
 from asktree.models.runtime import network
 
 ROOT = Path(__file__).parent.parent
@@ -73,3 +75,8 @@ def broken_call():
 
     with mock.patch.object(network, "attention_inputs", broken):
         yield
+
+
+def gains_for(word, passages):
+    """A search's answer, from a model that looks at that word alone."""
+    return {"gains": np.array([0.2 * (word in passage.text) for passage in passages])}

@@ -5,10 +5,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from asktree.cli.flags import add_engine_flags, engine_settings
+from asktree.cli.flags import add_engine_flags, engine_settings, flag_type
 from asktree.cli.running import CommandError
 from asktree.cli.tables import add_labelled_flags, read_labelled, report_left_out
 from asktree.files.atomic import check_output
+from asktree.kinds import SHARE
+
+_ACCURACY = SHARE._replace(wanted="a share between 0 and 1, such as 0.95", allows=lambda share: 0 < share < 1)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="replace an existing profile")
     prefer = "accuracy, the default, takes the best fit; speed the quickest within 3 points of it"
     add("--prefer", choices=["accuracy", "speed"], default="accuracy", help=prefer)
-    add("--target-accuracy", type=_share, metavar="SHARE", help="mark answers too unsure to reach this with x_abstain")
+    add(
+        "--target-accuracy",
+        type=flag_type(_ACCURACY),
+        metavar="SHARE",
+        help="mark answers too unsure to reach this with x_abstain",
+    )
     rates = 'for questions without labels: JSON or its file, as in {"spam": {"yes": 0.02}}. Only a bias is fitted'
     add("--base-rates", metavar="JSON", help=rates)
     teacher = "a model, or a System One server (key: TYPESAFE_API_KEY), that labels the rows which have no label"
@@ -55,13 +63,3 @@ def _stated_rates(flag: str | None) -> dict[str, Any]:
     if not isinstance(stated, dict):
         raise CommandError("--base-rates must be an object of rates by question id.")
     return stated
-
-
-def _share(text: str) -> float:
-    try:
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        share = 0
-    if not 0 < share < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a share between 0 and 1, such as 0.95")
-    return share

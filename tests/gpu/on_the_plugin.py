@@ -11,6 +11,7 @@ from asktree.models.runtime import network
 from asktree.models.store.places import kernels_path
 from asktree.wire.schema import make_request
 from tests.helpers import NOUL, broken_call
+from tests.service.test_gaze import gains, search
 
 TOLERANCES = {"exact": 1e-5, "fast": 0.05}  # int8 rounds otherwise on each device
 
@@ -43,6 +44,11 @@ def test_a_call_can_stop_early_and_a_deeper_one_follow(pair):
     assert_same(pair, make_request("The lift is stuck.", yes_no_questions(1)))
     assert_same(pair, make_request("The lift is stuck.", {"q": NOUL}))
     assert depths == [4, 6]
+
+
+def test_it_looks_where_the_cpu_does(pair):
+    on_gpu, on_cpu = (gains(engine, search(log_text(30)))["short"] for engine in pair)
+    assert np.abs(on_gpu - on_cpu).max() < 0.3 * np.abs(on_cpu).max()
 
 
 def test_requests_share_a_call(pair):

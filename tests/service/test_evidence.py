@@ -14,9 +14,10 @@ from asktree.answering.answerer import Answerer
 from asktree.answering.evidencing import Evidencing
 from asktree.answering.joining import Joining
 from asktree.files.documents import read_document
+from asktree.planner.gaze import Sought
 from asktree.planner.passages import LONGEST, cut_into_passages
 from asktree.wire.schema import make_request
-from tests.helpers import NOUL, asktree, assert_one_message, body, choice
+from tests.helpers import NOUL, asktree, assert_one_message, body, choice, gains_for
 from tests.mock_server import mock_server
 
 FILLER = "The meeting went on as planned, and the minutes were agreed. "
@@ -24,7 +25,7 @@ EITHER = choice({"a": "the same", "b": "the same"})
 
 
 class Seeker(Answerer):
-    """Says yes where the state holds the last word of the question."""
+    """Says yes where the state holds the last word of the question, and looks at that word."""
 
     fingerprint = ""
 
@@ -35,6 +36,9 @@ class Seeker(Answerer):
         self.states.append(request.state)
         text = json.dumps(request.state, ensure_ascii=False)
         answers = {name: self.answer_one(question, text) for name, question in request.questions.items()}
+        if search := request.search:
+            words = {name: sought.question.split()[-1].strip("?") for name, sought in search.sought.items()}
+            answers = {name: gains_for(word, search.passages) for name, word in words.items()}
         future = Future()
         future.set_result({"answers": answers, "usage": {"input_tokens": 1}})
         return future
@@ -47,9 +51,15 @@ class Seeker(Answerer):
         return {"probabilities": {name: float(name == outcome) for name in question.criteria}, "confidence": 1}
 
 
-def evidence(state, question, seeker=None):
+@pytest.fixture(params=[True, False], ids=["a local model", "another server"])
+def is_local(request):
+    return request.param
+
+
+def evidence(state, question, seeker=None, is_local=True):
     asked = {"q": NOUL | {"instructions": question} if isinstance(question, str) else question}
-    answerer = Joining(Evidencing(seeker or Seeker()))
+    seeker = seeker or Seeker()
+    answerer = Joining(Evidencing(seeker, seeker if is_local else None))
     return answerer.answer(make_request(state, asked)._replace(wants_evidence=True))["answers"]["q"]["x_evidence"]
 
 
@@ -71,21 +81,41 @@ def test_passages_cover_any_text_and_say_where_they_are(letters):
     [(FILLER, "We will call our lawyer. ", "lawyer"), ("会議は予定どおり進んだ", "弁護士に相談します", "弁護士")],
 )
 @pytest.mark.parametrize("place", [0, 150, 300])
-def test_the_deciding_passage_is_found_and_a_silent_text_has_none(filler, fact, word, place):
-    (found,) = evidence(filler * place + fact + filler * (300 - place), f"Is there a threat with a {word}?")
+def test_the_deciding_passage_is_found_and_a_silent_text_has_none(filler, fact, word, place, is_local):
+    (found,) = evidence(
+        filler * place + fact + filler * (300 - place), f"Is there a threat with a {word}?", is_local=is_local
+    )
     assert word in found["text"] and found["start"] <= len(filler) * place + len(fact) and "path" not in found
-    assert evidence(filler * 300, f"Is there a threat with a {word}?") == []
+    assert evidence(filler * 300, f"Is there a threat with a {word}?", is_local=is_local) == []
 
 
-def test_a_no_that_the_text_spells_out_has_its_passage():
-    (found,) = evidence(FILLER * 150 + "There will be no lawyer. " + FILLER * 150, "Is there a lawyer?")
+def test_a_no_that_the_text_spells_out_has_its_passage(is_local):
+    (found,) = evidence(
+        FILLER * 150 + "There will be no lawyer. " + FILLER * 150, "Is there a lawyer?", is_local=is_local
+    )
     assert "no lawyer" in found["text"]
+
+
+def test_attention_finds_a_passage_that_other_ones_outdo_in_wording():
+    echo = "Did anyone at all make a threat about bringing in someone? "
+    (found,) = evidence(echo * 100 + "Law. " + echo * 100, "Did anyone at all make a threat about bringing in Law?")
+    assert "Law" in found["text"]
+
+
+def test_a_no_lists_nothing_where_attention_falls_on_a_passage_that_is_silent():
+    class Distracted(Seeker):
+        def submit(self, request):
+            if request.search:
+                request = request._replace(search=request.search._replace(sought={"q": Sought("doctor")}))
+            return super().submit(request)
+
+    assert evidence(FILLER * 50 + "a doctor", "Is there a lawyer?", Distracted()) == []
 
 
 def test_in_json_it_has_a_path_and_stays_within_the_item_that_the_question_names():
     state = {"query": "who?", "the mails": [{"body": "a lawyer"}, {"body": FILLER * 20 + "my lawyer"}]}
     seeker = Seeker()
-    (found,) = evidence(state, "Given `query`, does `the mails[1]` name a lawyer?", seeker)
+    (found,) = evidence(state, "Given `query`, does `the mails[1]` name a lawyer?", seeker, is_local=False)
     assert (found["path"], found["end"]) == ('["the mails"][1].body', len(FILLER) * 20 + 9)
     assert all(checked["query"] == "who?" and checked["the mails"][0] is None for checked in seeker.states[1:])
 

@@ -19,7 +19,7 @@ from asktree.errors import PastContext, Stopped, TooManyTokens
 from asktree.planner.windows import WINDOW_BYTES
 from asktree.settings import MOST_READ_IN_WINDOWS
 from asktree.wire.schema import make_request
-from tests.helpers import NOUL, asktree, assert_one_message, body, choice, score, wait_until
+from tests.helpers import NOUL, asktree, assert_one_message, body, choice, gains_for, score, wait_until
 
 FILLER = "The meeting went on as planned, and the minutes were agreed. "
 
@@ -37,9 +37,12 @@ class Reader(Answerer):
         text = json.dumps(request.state, ensure_ascii=False)
         if len(text) > 3 * WINDOW_BYTES:
             return failed(PastContext("too long", ("state",)))
-        self.states.append(request.state)
-        found = {name: asked.instructions.split()[-1].strip("?") in text for name, asked in request.questions.items()}
-        answers = {name: {"type": "noul", "noul": abs(there - self.usual)} for name, there in found.items()}
+        words = {name: asked.instructions.split()[-1].strip("?") for name, asked in request.questions.items()}
+        if request.search:
+            answers = {name: gains_for(word, request.search.passages) for name, word in words.items()}
+        else:
+            self.states.append(request.state)
+            answers = {name: {"type": "noul", "noul": abs((word in text) - self.usual)} for name, word in words.items()}
         future = Future()
         future.set_result({"model": "reader", "answers": answers, "usage": {"input_tokens": 1}})
         return future
