@@ -11,14 +11,13 @@ import numpy as np
 
 from asktree.planner.answers import Verdict
 from asktree.planner.chain import Floats
-from asktree.planner.gaze import Sought
+from asktree.planner.gaze import Sought, stand_out
 from asktree.planner.likeness import option_text
 from asktree.planner.passages import LISTED, LONGEST, Passage, Wording, alone, cut_into_passages
 from asktree.planner.paths import QUOTED, Paths
 from asktree.planner.questions import Content, Question, as_text
 
 _SILENT = "the text does not say"
-_STANDS_OUT = 0.035  # of all attention: a passage's gain beyond that of the median one
 _LEAST_GAIN = 0.3  # of a later passage, as a share of the largest
 _LIKENESS_WEIGHT = 0.3  # beside attention's 1, in standard deviations of each
 _LEAST_SPOKEN = 0.9  # the probability that a passage is not silent
@@ -117,7 +116,7 @@ class Finder:
         own = gains[scope.places]
         best, *others = np.argsort(-_standard(own) - _LIKENESS_WEIGHT * _standard(likeness), kind="stable")[:LISTED]
         listed = [best, *(index for index in others if own[index] >= _LEAST_GAIN * own.max())]
-        stands_out = bool(own.max() - np.median(own) >= _STANDS_OUT)
+        stands_out = bool(stand_out(own).any())
         return [Finding(scope, [self.passages[scope.places[index]] for index in listed], stands_out)]
 
     @cached_property

@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from asktree.planner.chain import Floats, Step
 from asktree.planner.forks import Fork, Replies
@@ -21,6 +22,7 @@ from asktree.tree import Ints
 
 NOTHING_ASKED = "N/A"
 _MOST_READ = 32  # of a question's tokens
+_STANDS_OUT = 0.035  # of all attention: a passage's gain beyond that of the median one
 _SLIP = 3  # tokens by which a text's count may change when it is cut in two
 _VERBATIM = re.compile(r'[^"\\\x00-\x1f]+')  # in every wording of a state
 _LINE_ENDS = re.compile(r"[\r\n\f]*")
@@ -56,8 +58,15 @@ class GazeReading:
     def seen(self) -> dict[str, Any]:
         return {}
 
+    def gains(self, results: Results) -> Floats:
+        return _mean(results[self.asked]) - _mean(results[self.control])
+
     def answer(self, results: Results, steps: Sequence[Step]) -> dict[str, Any]:
-        return {"gains": _mean(results[self.asked]) - _mean(results[self.control])}
+        return {"gains": self.gains(results)}
+
+
+def stand_out(gains: Floats) -> NDArray[np.bool_]:
+    return np.asarray(gains - np.median(gains) >= _STANDS_OUT)
 
 
 def along(tokens: Ints) -> Replies:

@@ -17,6 +17,7 @@ LISTED = 3  # for one answer
 LONGEST = 500  # characters
 _SHORTEST = 150  # unless the text or its page ends sooner
 PAGE_END = "\f"
+GAP = "\n\n[…]\n\n"  # for the model, between passages that did not stand together
 # Where a passage may end, from best to worst. A text with none of these is cut at the limit.
 _ENDS = [
     re.compile(end)

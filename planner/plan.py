@@ -9,6 +9,7 @@ from asktree.planner.chain import Step
 from asktree.planner.gaze import GazeReading
 from asktree.planner.prompts import Prompt
 from asktree.planner.readout import FittedReading, Reading, Results
+from asktree.planner.second_look import SecondLook
 from asktree.tree import Ints
 
 
@@ -18,6 +19,7 @@ class Plan:
     readings: Mapping[str, Reading | FittedReading | GazeReading]  # by question id
     prompts: tuple[Prompt, ...]  # those of the readings, and any that a fit gathers states with
     input_tokens: int = 0
+    second_look: SecondLook | None = None  # its prompts are not among `prompts`
 
     @cached_property
     def longest(self) -> int:

@@ -12,10 +12,12 @@ from asktree.planner.fits import Fit, Layout
 from asktree.planner.forks import Replies
 from asktree.planner.gaze import NOTHING_ASKED, GazeReading, Search, Sought, along, token_bounds
 from asktree.planner.likeness import Embedder, EncoderName, state_text
+from asktree.planner.passages import Passage
 from asktree.planner.paths import NOTHING_NAMED, NOTHING_THERE, Named, Paths
 from asktree.planner.prompts import NO_REPLIES, Gaze, Prompt, Tap
 from asktree.planner.questions import Content, Question
 from asktree.planner.readout import FittedReading, Reading
+from asktree.planner.second_look import excerpt
 from asktree.planner.wording import v1
 from asktree.planner.wording.recipes import STATE_WORDINGS, Recipe
 from asktree.tree import Ints
@@ -104,6 +106,12 @@ class Prompter:
         opinion = likeness.opinion(named.items or state.content, question, encoders[self._encoder])
         return replace(reading, opinion=opinion)
 
+    def plan_again(self, state: State, reading: Reading, passages: Sequence[Passage]) -> Reading:
+        """The same question, with these passages where named items would stand."""
+        again = self._to_state, *self._encode([self._word_state(excerpt(passages))])
+        prompts = self._read_with(state, reading.question, again).prompts
+        return replace(reading, prompts=prompts, passages=passages)
+
     def plan_fitted(self, state: State, question: Question, fit: Fit, encoders: Encoders) -> FittedReading:
         rule = fit.rule if self.is_short(state.tokens) else fit.long_rule
         ordinary = self.plan(state, fit.question, encoders) if rule is None or rule.reads_logits else None
@@ -156,15 +164,19 @@ class Prompter:
         a small model overlooks it."""
         again = self._shown_again(state, named)
         warning = self._shown_again(state, named._replace(items={}))
+        reading = self._read_with(state, question, again, warning)
+        return replace(reading, named=named, tokens_again=sum(map(len, again + warning)))
 
+    def _read_with(
+        self, state: State, question: Question, again: tuple[Ints, ...], warning: tuple[Ints, ...] = ()
+    ) -> Reading:
         def stem(text: str) -> Stem:
             (asked,) = self._encode([text])
             if again:
                 return Stem((self.starts[0], state.tokens, *warning, self._to_question, asked, *again, self._turn), 1)
             return self._usual_stem(state.tokens, asked)
 
-        reading = self._reading(question, stem, Stem((self.starts[0], state.tokens, *again), 1))
-        return replace(reading, named=named, tokens_again=sum(map(len, again + warning)))
+        return self._reading(question, stem, Stem((self.starts[0], state.tokens, *again), 1))
 
     def _reading(
         self, question: Question, stem_of: Callable[[str], Stem], context: Stem, reword: Callable[[str], str] = str

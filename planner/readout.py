@@ -11,6 +11,7 @@ from asktree.planner.chain import Floats, Step, Temperature, log_softmax, monoto
 from asktree.planner.fits import Fit, Rule
 from asktree.planner.likeness import Opinion
 from asktree.planner.matching import fitted_outcomes
+from asktree.planner.passages import Passage
 from asktree.planner.paths import NOTHING_NAMED, Named
 from asktree.planner.prompts import Prompt
 from asktree.planner.questions import Content, Question
@@ -28,6 +29,7 @@ class Reading:
     temperature: float = 1.0
     named: Named = NOTHING_NAMED  # shown after the state
     tokens_again: int = 0  # that this takes
+    passages: Sequence[Passage] = ()  # of a long state, shown again likewise
     opinion: Opinion | None = None
     # Only a narrowed view has these.
     only_state: Content | None = None
@@ -50,6 +52,7 @@ class Reading:
         """Where it sees other than the state, once and whole, and every option."""
         seen = {
             "named": self.named.items,
+            "passages": [passage.described() for passage in self.passages],
             "missing": list(self.named.missing),
             "options": list(self.only_options or ()),
         }

@@ -14,7 +14,7 @@ import numpy as np
 
 from asktree.planner.answers import Verdict
 from asktree.planner.chain import Floats
-from asktree.planner.passages import LISTED, Passage, Wording
+from asktree.planner.passages import GAP, LISTED, Passage, Wording
 from asktree.planner.paths import NOTHING_THERE, QUOTED, Paths
 from asktree.planner.questions import Content, Question, as_text
 
@@ -27,7 +27,6 @@ _WINDOWS_SEARCHED = 3  # for their answers
 _FROM_A_WINDOW = 2
 _ATTENTION_WEIGHT = 10.0  # nats, for a passage that gains all of it
 _LIKENESS_WEIGHT = 0.5  # nats, for a passage with the question's very words
-_GAP = "\n\n[…]\n\n"
 
 
 class LongState:
@@ -77,7 +76,7 @@ class LongState:
             whole = self._paths.value(passage.steps)
             is_next = place == before + 1 and isinstance(whole, str)
             # A run of spaces may be of any length, and says no more than its ends.
-            between = whole[earlier.start + len(earlier.text) : passage.start][-8:] if is_next else _GAP
+            between = whole[earlier.start + len(earlier.text) : passage.start][-8:] if is_next else GAP
             pieces += [between, passage.text]
         return "".join(pieces)
 

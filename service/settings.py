@@ -61,9 +61,7 @@ class Settings:
     precision: Precision | None = setting(
         None, one_of(PRECISIONS), "fast computes in int8, and is the default on x86 CPUs; exact computes in f32"
     )
-    whole_state: bool = setting(
-        False, SWITCH, "show the state just once, and not again the items that a question names"
-    )
+    whole_state: bool = setting(False, SWITCH, "show the state just once, and no named item or passage of it again")
     recipe: str | None = setting(None, one_of(list(RECIPES), "NAME"), "the prompts' form; by default the adapter's own")
     name: str | None = setting(None, text("NAME"), "the model's name in requests and answers; by default its own")
     ctx: int | None = setting(

@@ -10,8 +10,8 @@ from asktree.planner.wording import v1, v2
 
 STATE_WORDINGS: dict[int, Callable[[Content], str]] = {1: v1.word_state, 2: v2.word_state}
 
-# What a question sees. It is the whole state, and under "repeated" the items that it names once more.
-# Only stored data has the last two, which are those of planner/narrowed.py.
+# What a question sees. It is the whole state, and under "repeated" once more the items that it names, or the passages
+# of a long state that it looks at. Only stored data has the last two, which are those of planner/narrowed.py.
 View = Literal["repeated", "whole", "narrowed", "narrowed-whole"]
 
 

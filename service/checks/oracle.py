@@ -13,6 +13,7 @@ from asktree.planner.prompts import Prompt
 from asktree.settings import Settings
 from asktree.tree import Tree
 from asktree.wire.schema import Request
+from asktree.wire.trace import Trace
 
 BOUND = 1e-5  # the promise, at either precision
 
@@ -26,9 +27,13 @@ class Alone(NamedTuple):
 def answer_alone(engine: Engine, request: Request) -> Alone:
     """A prompt whose replies fork more than once takes a call for each fork."""
     plan = engine.plan(request)
+    if plan.second_look:  # only the engine can tell which passages are shown again
+        engine.answer(request._replace(trace=(trace := Trace())))
+        plan = trace.plan or plan
     network = engine.model.network
-    probes = [probe for prompt in plan.prompts for probe in prompt.probes()]
-    results: dict[Prompt, list[Floats]] = {prompt: [] for prompt in plan.prompts}
+    prompts = [prompt for reading in plan.readings.values() for prompt in reading.prompts]
+    probes = [probe for prompt in prompts for probe in prompt.probes()]
+    results: dict[Prompt, list[Floats]] = {prompt: [] for prompt in prompts}
     tokens = 0
     for probe in probes:
         chain = Tree.chain(probe.tokens())

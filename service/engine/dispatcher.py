@@ -82,6 +82,12 @@ class Dispatcher:
             self.lock.notify()
         return future
 
+    def let_go(self, job: Job) -> None:
+        """Of one that stayed."""
+        with self.lock:
+            self.scheduler.cancel(job)
+            self.lock.notify()
+
     def stop(self) -> None:
         """Refuses all that is not finished. The calls under way run to their end."""
         with self.lock:

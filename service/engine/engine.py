@@ -5,6 +5,7 @@ import time
 import weakref
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 
 from asktree.answering.answerer import Answerer
@@ -14,7 +15,7 @@ from asktree.answering.workers import Check, Workers
 from asktree.engine.dispatcher import Dispatcher
 from asktree.engine.jobs import Job
 from asktree.engine.model import Model
-from asktree.engine.planning import plan_request
+from asktree.engine.planning import plan_again, plan_request
 from asktree.errors import RequestError
 from asktree.models.errors import InferenceError
 from asktree.models.runtime.cache import Reader
@@ -86,7 +87,11 @@ class Engine(Answerer):
 
     def _start(self, request: Request, arrived: float, check: Check) -> Future[Response]:
         selection = self.model.selection
-        job = self.make_job(self.plan(request, selection, check), request.tenant, check)
+        plan = self.plan(request, selection, check)
+        if plan.second_look:
+            plan = replace(plan, prompts=plan.prompts + plan.second_look.prompts)
+        job = self.make_job(plan, request.tenant, check)
+        job.stays = bool(plan.second_look)
         queued = time.perf_counter()
         if trace := request.trace:
             trace.fingerprint = self.model.fingerprint(selection)
@@ -96,17 +101,30 @@ class Engine(Answerer):
             trace.stages["tokenize"] = queued - arrived
             trace.counts |= {"questions": len(job.plan.readings), "tokens": job.plan.input_tokens}
 
-        def note_progress(_: Future[Job]) -> None:
+        def note_progress(ended: Future[Job]) -> None:
+            last = job if ended.cancelled() or ended.exception() else ended.result()
             if trace:
-                trace.counts["computed"] = job.computed
-                trace.stages["queue"] = max(0.0, time.perf_counter() - queued - job.seconds)
-                trace.stages["inference"] = job.seconds
+                trace.plan, trace.found = last.plan, last.found
+                trace.counts["computed"] = last.computed
+                trace.stages["queue"] = max(0.0, time.perf_counter() - queued - last.seconds)
+                trace.stages["inference"] = last.seconds
 
         max_wait = max(0.0, request.deadline - time.monotonic()) if request.deadline < math.inf else math.inf
         running = self.dispatcher.submit(job, max_wait)
+        if job.stays:
+            running = then(running, lambda _: self._planners.submit(partial(self._ask_again, request, job)))
+            running.add_done_callback(lambda _: self.dispatcher.let_go(job))
         running.add_done_callback(note_progress)
         # Not in the runner's thread, which has the next call to start.
         return then(running, lambda done: self._readers.submit(lambda _: self.respond(done)))
+
+    def _ask_again(self, request: Request, first: Job, check: Check) -> Future[Job]:
+        """The request was admitted, so this waits for its turn however long the queue is."""
+        job = self.make_job(plan_again(self.model, request.state, first, check), request.tenant, check)
+        job.go_on_from(first)
+        running = self.dispatcher.submit(job)
+        self.dispatcher.let_go(first)  # only now, so that its state passes to the new job
+        return running
 
 
 def load_engine(settings: Settings, all_taps: bool = False) -> Engine:

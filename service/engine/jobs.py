@@ -32,6 +32,7 @@ class Job:
     model: str  # its name in the scheduler
     plan: Plan
     reader: Reader  # at the model's full depth
+    stays: bool = False  # once it is done, it holds its state for the job that follows it, until it is cancelled
 
     # Its progress.
     pending: deque[Probe] = field(init=False)
@@ -59,6 +60,13 @@ class Job:
     def start(self) -> Hashable:
         """Equal for jobs that share the work and the memory of their state."""
         return self.model, self.reader.tenant, self.reader.state, self.plan.shared
+
+    def go_on_from(self, first: "Job") -> None:
+        """Takes over the results and the counts of the job before it."""
+        self.reader = first.reader
+        self.results |= first.results
+        self.found |= first.found
+        self.computed, self.seconds = first.computed, first.seconds
 
     def reader_at(self, depth: int) -> Reader:
         return self.reader if depth == self.reader.depth else replace(self.reader, depth=depth)

@@ -1,17 +1,21 @@
 """Planning a request within its token limits. One that is over them is refused before the rest is tokenized."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from asktree.answering.workers import Check
+from asktree.engine.jobs import Job
 from asktree.engine.model import Model, TokenLimits
 from asktree.errors import TOO_MANY_TOKENS, Fault, PastContext, TooManyTokens
 from asktree.models.graph.decoder import gaze_depths
-from asktree.planner.gaze import Search
+from asktree.planner.gaze import GazeReading, Search
+from asktree.planner.passages import cut_into_passages
+from asktree.planner.paths import Paths
 from asktree.planner.plan import Plan
 from asktree.planner.prompter import State
-from asktree.planner.prompts import TokenCounter
-from asktree.planner.questions import count_characters
+from asktree.planner.prompts import Prompt, TokenCounter
+from asktree.planner.questions import Content, count_characters
 from asktree.planner.readout import FittedReading, Reading
+from asktree.planner.second_look import LONG_STATE, SecondLook, sought_by
 from asktree.profiles.selection import Selection
 from asktree.wire.schema import Request
 
@@ -60,15 +64,56 @@ def plan_request(model: Model, selection: Selection, request: Request, check: Ch
         total += sum(map(counter.add, readings[name].prompts))
         _check(total, limits.request, "the request reaches {} tokens here", _SPLIT, ("questions", name))
     prompts = tuple(prompt for reading in readings.values() for prompt in reading.prompts)
-    return Plan(state.tokens, readings, prompts, total or len(state.tokens))  # the encoder alone has no prompts
+    second_look = _plan_second_look(model, state, readings) if selection.spec.view == "repeated" else None
+    return Plan(state.tokens, readings, prompts, total or len(state.tokens), second_look)  # an encoder has no prompts
+
+
+def plan_again(model: Model, content: Content, first: Job, check: Check) -> Plan:
+    """What follows a job with a second look. Its prompts are only those of the questions that are shown passages."""
+    plan = first.plan
+    assert plan.second_look
+    state = State(content, plan.state, Paths(content))
+    readings = dict(plan.readings)
+    prompts: list[Prompt] = []
+    for name, passages in plan.second_look.chosen(first.results).items():
+        check()
+        reading = readings[name]
+        assert isinstance(reading, Reading)
+        again = model.prompter.plan_again(state, reading, passages)
+        if _longest(again) <= model.limits.prompt:  # or else they are in the state all the same
+            readings[name] = again
+            prompts += again.prompts
+    return Plan(plan.state, readings, tuple(prompts), plan.input_tokens)
+
+
+def _plan_second_look(model: Model, state: State, readings: Mapping[str, Reading | FittedReading]) -> SecondLook | None:
+    """A fit holds only for its own prompts, and a question that names items has been shown those."""
+    if len(state.tokens) < LONG_STATE:
+        return None
+    sought = {
+        name: own
+        for name, reading in readings.items()
+        if isinstance(reading, Reading) and not reading.tokens_again and (own := sought_by(reading.question)).question
+    }
+    if not sought or not (passages := list(cut_into_passages(state.content))):
+        return None
+    return SecondLook(passages, _gazes(model, state, Search(passages, sought), sought))
+
+
+def _gazes(model: Model, state: State, search: Search, names: Iterable[str]) -> dict[str, GazeReading]:
+    return model.prompter.plan_search(state, search, names, gaze_depths(model.folder.architecture)[-1])
+
+
+def _longest(reading: Reading | FittedReading | GazeReading) -> int:
+    """Of its prompts, in tokens after the fixed start."""
+    return max((prompt.length - len(prompt.parts[0]) for prompt in reading.prompts), default=0)
 
 
 def _plan_search(model: Model, state: State, search: Search, names: Iterable[str]) -> Plan:
     """It follows the answers to the same questions, so the state's tokens have been counted."""
-    readings = model.prompter.plan_search(state, search, names, gaze_depths(model.folder.architecture)[-1])
+    readings = _gazes(model, state, search, names)
     for name, reading in readings.items():
-        size = reading.asked.length - len(reading.asked.parts[0])
-        _check(size, model.limits.prompt, "{} tokens with the state", _SHORTEN, ("questions", name))
+        _check(_longest(reading), model.limits.prompt, "{} tokens with the state", _SHORTEN, ("questions", name))
     prompts = tuple(dict.fromkeys(prompt for reading in readings.values() for prompt in reading.prompts))
     tokens = sum(map(TokenCounter().add, prompts)) - len(state.tokens)
     return Plan(state.tokens, readings, prompts, tokens)
@@ -76,7 +121,7 @@ def _plan_search(model: Model, state: State, search: Search, names: Iterable[str
 
 def _check_size(reading: Reading | FittedReading, state: int, limits: TokenLimits, loc: Loc) -> None:
     """A question that names paths has room of its own beside the state, which its items are shown again in."""
-    size = max((prompt.length - len(prompt.parts[0]) for prompt in reading.prompts), default=0)
+    size = _longest(reading)
     own = size - state - reading.tokens_again
     # A window takes up to half of the context.
     advice, refusal = (_IN_WINDOWS, PastContext) if own <= limits.ctx // 2 else (_SHORTEN, TooManyTokens)

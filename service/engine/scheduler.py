@@ -101,7 +101,7 @@ class Scheduler:
         idle = self._streams - sum(turn.streams for turn in self._running)
         # A state that a call is computing is waited for, and not computed twice.
         computing = {job.start for job in busy if job.left.state_cost}
-        free = [job for job in self.jobs if job not in busy and job.start not in computing]
+        free = [job for job in self.jobs if job.pending and job not in busy and job.start not in computing]
         if not idle or not (picked := self._pick(free)):
             return None
         job, share = picked
@@ -134,7 +134,7 @@ class Scheduler:
         else:
             self._credit(turn, read, seconds)
         ended = [job for job in jobs if job.failure or job.cancelled or not job.pending]
-        self._remove(turn.model, ended)
+        self._remove(turn.model, [job for job in ended if job.failure or job.cancelled or not job.stays])
         return ended
 
     def _pick(self, free: list[Job]) -> tuple[Job, int] | None:

@@ -39,7 +39,11 @@ def describe_tree(trace: Trace) -> dict[str, Any] | None:
     if plan is None or sum(probe.prompt.length for probe in trace.found) > _MOST_TOKENS:
         return None
     names = {prompt: name for name, reading in plan.readings.items() for prompt in reading.prompts}
-    paths = [_Path(names[probe.prompt], probe.prompt, probe.tokens(), found) for probe, found in trace.found.items()]
+    paths = [
+        _Path(names[probe.prompt], probe.prompt, probe.tokens(), found)
+        for probe, found in trace.found.items()
+        if probe.prompt in names
+    ]
     runs: list[_Run] = []
     stack: list[tuple[list[_Path], int | None, int]] = [(group, None, 0) for group in _branches(paths, 0)]
     while stack:
@@ -63,8 +67,8 @@ def describe_tree(trace: Trace) -> dict[str, Any] | None:
         "computed": trace.counts["computed"],
         "cached": sum(run.tokens for run in runs if run.cached),
         "shared": sum(run.tokens for run in runs if run.prompts > 1 and not run.cached),
-        "alone": sum(sum(map(len, prompt.parts)) + prompt.replies.tokens for prompt in plan.prompts),
-        "prompts": len(plan.prompts),
+        "alone": sum(sum(map(len, prompt.parts)) + prompt.replies.tokens for prompt in names),
+        "prompts": len(names),
     }
 
 

@@ -73,10 +73,11 @@ function explain(answer, outcomes, best) {
   return `${account} The API's score is ${answer.score.toFixed(2)}, the average level when ${scale}.`;
 }
 
-/** For a question that names an item of the state, or whose fit was made on a part of it. */
+/** For a question that was shown a part of the state again, or whose fit was made on a part of it. */
 function drawSeen(seen, id) {
   const found = Object.hasOwn(seen, id) ? seen[id] : (Object.entries(seen).find(([name]) => name.startsWith(`${id}: `))?.[1] ?? {});
-  const titles = { state: "It saw only this of the text:", named: "It saw the whole text, and then this again:", options: "It saw only these options:" };
+  const again = "It saw the whole text, and then this again:";
+  const titles = { state: "It saw only this of the text:", named: again, passages: again, options: "It saw only these options:" };
   const parts = Object.entries(found).filter(([key]) => key in titles);
   return parts.map(([key, part]) => element("div", "note seen", element("p", "", titles[key]), element("pre", "", JSON.stringify(part, null, 2))));
 }
