@@ -98,6 +98,7 @@ class Network:
         nodes = np.array(rows)[list(wanted)]
         hidden = ~tree.mask()[nodes]
         total = np.zeros(hidden.shape)
+        weights = np.empty_like(total)  # worked on in place, as it takes 40 MB on a long state
         for depth in depths:
             queries = (
                 self._output(f"queries.{depth}").swapaxes(0, 1).reshape(arch.num_attention_heads, -1, arch.head_dim)
@@ -107,9 +108,12 @@ class Network:
             for sharing, own in zip(np.split(queries, len(cached)), cached, strict=True):
                 keys = self._layers.unpack_keys(f"layers.{depth - 1}", own).astype(np.float64)
                 for head in sharing:
-                    scores = np.where(hidden, -np.inf, head @ keys.T)
-                    weights = np.exp(scores - scores.max(axis=1, keepdims=True))
-                    total += weights / weights.sum(axis=1, keepdims=True)
+                    np.matmul(head, keys.T, out=weights)
+                    weights[hidden] = -np.inf
+                    weights -= weights.max(axis=1, keepdims=True)
+                    np.exp(weights, out=weights)
+                    weights /= weights.sum(axis=1, keepdims=True)
+                    total += weights
         return total / (len(depths) * arch.num_attention_heads)
 
     def logits(self, hidden: Floats, tokens: Sequence[int]) -> NDArray[np.float64]:

@@ -1,6 +1,7 @@
 """A long state's passages that stand out are shown again. Here 500 tokens count as long."""
 
 from concurrent.futures import Future
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -78,10 +79,8 @@ def test_otherwise_the_answer_is_that_of_the_state_shown_once(engine, make_engin
 def test_a_passage_that_the_model_has_no_room_for_is_not_shown_again(make_engine, monkeypatch):
     looks_at(monkeypatch, {0: 0.5})
     engine = make_engine()
-    limits = engine.model.limits
-    engine.model.limits = type(limits)(
-        limits.ctx, engine.plan(make_request(STATE, {"q": NOUL})).longest, limits.request
-    )
+    longest = engine.plan(make_request(STATE, {"q": NOUL})).longest
+    engine.model.limits = replace(engine.model.limits, prompt=longest)
     assert traced(engine, STATE, {"q": NOUL})[1].plan.seen() == {}
 
 
