@@ -81,7 +81,7 @@ class Scheduler:
 
     def add(self, job: Job, max_wait: float = math.inf) -> None:
         """Raises QueueFull if the answer would come after `max_wait` seconds. An empty queue takes any job."""
-        if max_wait < math.inf:
+        if max_wait < math.inf and not self._is_next(job):
             wait = self.wait(job)
             work = self.seconds([*self.jobs, job]) - self.seconds(self.jobs)
             # A job too long to be in time anyway must not need an empty queue, or it would never get in.
@@ -136,6 +136,12 @@ class Scheduler:
         ended = [job for job in jobs if job.failure or job.cancelled or not job.pending]
         self._remove(turn.model, [job for job in ended if job.failure or job.cancelled or not job.stays])
         return ended
+
+    def _is_next(self, job: Job) -> bool:
+        """Whether it is short, and waits for just one call of a long job. On a slow machine that call alone can take
+        up the allowed wait, and a retry would fare no better until the long job ends."""
+        only_longer = all(self._size(other) for other in self.jobs if not other.cancelled)
+        return not self._size(job) and only_longer and self._spaces[job.model].has_room(job)
 
     def _pick(self, free: list[Job]) -> tuple[Job, int] | None:
         """The next job, and whose share of the time it uses."""

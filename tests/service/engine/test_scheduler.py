@@ -165,6 +165,16 @@ def test_the_wait_beside_a_huge_job_is_not_underestimated(size, ahead):
     assert 0.25 * promised < machine.ended[job] - began < 1.05 * promised
 
 
+def test_one_short_job_gets_in_beside_a_long_one_whose_call_outlasts_the_allowed_wait():
+    machine = Machine()
+    long = machine.add(9000)
+    machine.start()
+    short = machine.add(20, max_wait=1e-9)
+    with pytest.raises(QueueFull):
+        machine.add(20, max_wait=1e-9)
+    assert machine.run() == [short, long]
+
+
 def test_a_full_queue_refuses_and_a_cancelled_job_no_longer_counts():
     machine = Machine()
     first = machine.add(9000, max_wait=1e-9)  # an empty queue takes any job
