@@ -65,6 +65,11 @@ class GazeReading:
         return {"gains": self.gains(results)}
 
 
+def prompts_of(gazes: Mapping[str, GazeReading]) -> tuple[Prompt, ...]:
+    """Each once, as questions share their control."""
+    return tuple(dict.fromkeys(prompt for gaze in gazes.values() for prompt in gaze.prompts))
+
+
 def stand_out(gains: Floats) -> NDArray[np.bool_]:
     return np.asarray(gains - np.median(gains) >= _STANDS_OUT)
 

@@ -19,7 +19,7 @@ class Plan:
     readings: Mapping[str, Reading | FittedReading | GazeReading]  # by question id
     prompts: tuple[Prompt, ...]  # those of the readings, and any that a fit gathers states with
     input_tokens: int = 0
-    second_look: SecondLook | None = None  # its prompts are not among `prompts`
+    second_look: SecondLook | None = None  # its prompts join `prompts` only when the engine answers
 
     @cached_property
     def longest(self) -> int:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asktree.planner.gaze import GazeReading, Sought, stand_out
+from asktree.planner.gaze import GazeReading, Sought, prompts_of, stand_out
 from asktree.planner.passages import GAP, LISTED, Passage
 from asktree.planner.prompts import Prompt
 from asktree.planner.questions import Content, Question, as_text
@@ -25,7 +25,7 @@ class SecondLook(NamedTuple):
 
     @property
     def prompts(self) -> tuple[Prompt, ...]:
-        return tuple(dict.fromkeys(prompt for gaze in self.gazes.values() for prompt in gaze.prompts))
+        return prompts_of(self.gazes)
 
     def chosen(self, results: Results) -> dict[str, list[Passage]]:
         """In the order of the state, for each question that has any."""

@@ -91,7 +91,6 @@ class Engine(Answerer):
         if plan.second_look:
             plan = replace(plan, prompts=plan.prompts + plan.second_look.prompts)
         job = self.make_job(plan, request.tenant, check)
-        job.stays = bool(plan.second_look)
         queued = time.perf_counter()
         if trace := request.trace:
             trace.fingerprint = self.model.fingerprint(selection)

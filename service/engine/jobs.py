@@ -32,7 +32,6 @@ class Job:
     model: str  # its name in the scheduler
     plan: Plan
     reader: Reader  # at the model's full depth
-    stays: bool = False  # once it is done, it holds its state for the job that follows it, until it is cancelled
 
     # Its progress.
     pending: deque[Probe] = field(init=False)
@@ -60,6 +59,11 @@ class Job:
     def start(self) -> Hashable:
         """Equal for jobs that share the work and the memory of their state."""
         return self.model, self.reader.tenant, self.reader.state, self.plan.shared
+
+    @property
+    def stays(self) -> bool:
+        """Whether, once it is done, it holds its state for the job that follows it, until it is cancelled."""
+        return self.plan.second_look is not None
 
     def go_on_from(self, first: "Job") -> None:
         """Takes over the results and the counts of the job before it."""

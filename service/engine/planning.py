@@ -7,7 +7,7 @@ from asktree.engine.jobs import Job
 from asktree.engine.model import Model, TokenLimits
 from asktree.errors import TOO_MANY_TOKENS, Fault, PastContext, TooManyTokens
 from asktree.models.graph.decoder import gaze_depths
-from asktree.planner.gaze import GazeReading, Search
+from asktree.planner.gaze import GazeReading, Search, prompts_of
 from asktree.planner.passages import cut_into_passages
 from asktree.planner.paths import Paths
 from asktree.planner.plan import Plan
@@ -114,7 +114,7 @@ def _plan_search(model: Model, state: State, search: Search, names: Iterable[str
     readings = _gazes(model, state, search, names)
     for name, reading in readings.items():
         _check(_longest(reading), model.limits.prompt, "{} tokens with the state", _SHORTEN, ("questions", name))
-    prompts = tuple(dict.fromkeys(prompt for reading in readings.values() for prompt in reading.prompts))
+    prompts = prompts_of(readings)
     tokens = sum(map(TokenCounter().add, prompts)) - len(state.tokens)
     return Plan(state.tokens, readings, prompts, tokens)
 
